@@ -17,7 +17,10 @@ from codegen.plan.model import Plan
 
 
 def package_files(plans: Sequence[Plan], directory: Path | None) -> dict[str, str]:
-    """Hand-written sources are named relative to `directory`, if there is one."""
+    """With a `directory`, a tree to commit: formatted, and naming its sources from there.
+
+    Without, a package for the cache, which must not need the formatters.
+    """
     sources = dict.fromkeys(path for plan in plans for path in plan.op.entry.sources)
     names = [
         os.path.relpath(path.resolve(), directory.resolve()) if directory else str(path)
@@ -26,4 +29,5 @@ def package_files(plans: Sequence[Plan], directory: Path | None) -> dict[str, st
     files = python_files(plans, names) | binding_files([plan.op for plan in plans])
     for plan in plans:
         files |= host_files(plan) | cpu_files(plan) | cuda_files(plan)
-    return format_files(files | test_files(plans))
+    files |= test_files(plans)
+    return format_files(files) if directory else files

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from codegen.emit.formatting import format_files
 from codegen.emit.python import python_files
 from codegen.emit.render import render
 from codegen.loading import cached_package
@@ -35,7 +34,7 @@ def make_wheel(file: Path, out: Path, name: str | None, version: str) -> str:
     digest = hashlib.sha256(repr([p.name for p in libraries.files.values()]).encode())
     release = torch.__version__.partition("+")[0]
 
-    modules = format_files(python_files(plans, [])) | vendoring.runtime_files()
+    modules = python_files(plans, []) | vendoring.runtime_files()
     modules["_runtime/native.py"] = render(
         "wheel/native.py.j2", digest=repr(digest.hexdigest()[:16])
     )

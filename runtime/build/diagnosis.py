@@ -109,7 +109,10 @@ def _formatters() -> Finding:
         try:
             found.append(f"{name} {importlib.metadata.version(name)}")
         except importlib.metadata.PackageNotFoundError:
-            return "problem", f"{name} is missing; install opmill again with pip"
+            return "note", (
+                f"{name} is missing, so `generate`, `build` and `check` cannot format "
+                "a tree; install opmill again with pip"
+            )
     return "ok", ", ".join(found)
 
 

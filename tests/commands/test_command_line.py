@@ -1,9 +1,14 @@
 """The commands, as a user runs them in a folder of their own."""
 
 import shutil
+import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+import torch
+
+import codegen
 
 ROOT = Path(__file__).parents[2]
 CALL = "import torch, {0}; print({0}.scale(torch.ones(2)).tolist())"
@@ -53,6 +58,23 @@ def test_a_mistake_gives_status_1_no_traceback_and_an_untouched_tree(
     for command in (["generate"], ["check"], ["test"], ["explain", "scale"]):
         assert opmill(*command, status=1) == said
     assert snapshot("generated") == before
+
+
+def test_only_a_tree_to_commit_needs_the_formatters(project, opmill, monkeypatch):
+    installed = metadata.version
+
+    def version(name):
+        if name in ("black", "clang-format"):
+            raise metadata.PackageNotFoundError(name)
+        return installed(name)
+
+    monkeypatch.setattr(metadata, "version", version)
+    for module in ("black", "clang_format"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert codegen.load("ops.yaml").scale(torch.ones(2)).tolist() == [2, 2]
+    assert "note    formatters black is missing" in opmill("doctor")
+    assert "black is missing" in opmill("generate", status=1)
+    assert not (project / "generated").exists()
 
 
 def test_a_missing_file_is_named(project, opmill):
