@@ -218,6 +218,7 @@ OPS: dict[str, Op] = {
         selectors=("dim",),
         parts=("...", "...dim"),
         differentiable=("self",),
+        has_backward=True,
     ),
     "masked_softmax": Op(
         name="masked_softmax",
@@ -247,6 +248,7 @@ OPS: dict[str, Op] = {
         selectors=("dim",),
         parts=("...", "...dim"),
         differentiable=("self",),
+        has_backward=True,
     ),
     "cross_entropy": Op(
         name="cross_entropy",

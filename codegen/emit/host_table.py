@@ -8,6 +8,7 @@ from codegen.emit.cpp_body import check_sites
 from codegen.emit.cpp_text import comment, op_namespace, string_literal
 from codegen.emit.host_functions import HostFunctions, Numbering
 from codegen.emit.render import render
+from codegen.emit.schemas import old_values
 from codegen.formula.graph import walk
 from codegen.formula.op import Axis, Requirement, TensorType, Tie
 from codegen.formula.sizes import sizes_used
@@ -200,6 +201,7 @@ class _Table:
             paths=_rows(map(self.path, plan.paths)),
             stages=_rows("\n" + self.stage(*item) for item in plan.cpu_stages.items()),
             cpu_stages="cpu_stages",
+            old_values=self.arguments(old_values(plan)),
         )
 
 

@@ -8,7 +8,7 @@ from codegen.emit.python_reference import Function
 from codegen.emit.python_scalars import ScalarBody, with_plain_scalars
 from codegen.emit.python_text import Imports, Variables, literal, tuple_of
 from codegen.emit.render import render
-from codegen.emit.schemas import schemas
+from codegen.emit.schemas import old_values, schemas
 from codegen.formula import nodes
 from codegen.formula.graph import Node
 from codegen.formula.op import EMPTY_AXIS, Decision, Item, Op, Requirement, TensorType
@@ -168,6 +168,8 @@ class _Writer:
             parts=repr(tuple(parts)) if len(parts) > 1 else None,
             selected=repr(tuple(selected)),
             differentiable=repr(plan.differentiable_arguments),
+            old_values=repr(old_values(plan)),
+            has_backward=_flag(bool(entry.backward)),
             wide=_flag(op.wide),
             has_formula=None if entry.compute else "False",
             calling=None if entry.calling == "both" else repr(entry.calling),

@@ -28,6 +28,17 @@ def schemas(plan: Plan) -> dict[str, str]:
     return found
 
 
+def old_values(plan: Plan) -> tuple[str, ...]:
+    """The arguments that a path both writes and needs for a gradient."""
+    op, found = plan.op, set[str]()
+    declared = [name for name, argument in op.arguments.items() if argument.written]
+    for planned in plan.paths:
+        written = planned.path.writes if op.entry.compute else declared
+        for name in planned.gradients.values:
+            found |= set(written).intersection(planned.gradients.saved_for(name))
+    return tuple(name for name in declared if name in found)
+
+
 def _private(plan: Plan) -> dict[str, str]:
     """What autograd calls."""
     op, count = plan.op, len(plan.op.result_names)
@@ -36,7 +47,7 @@ def _private(plan: Plan) -> dict[str, str]:
         for argument in op.entry.signature.arguments
     ]
     arguments, backward = format_arguments(plain), _backward(plan, plain)
-    kept = _returns(["Tensor"] * (count + plan.statistic_count))
+    kept = _returns(["Tensor"] * (count + plan.statistic_count + len(old_values(plan))))
     signatures = {
         "forward": f"({arguments}, bool _widen) -> {kept}",
         "reference": f"({arguments}) -> {_returns(['Tensor'] * count)}",

@@ -166,6 +166,7 @@ extern const table::Op op = {.space = "opmill",
 },
 },
 .cpu_stages = cpu_stages,
+.old_values = 0b0u,
 };
 
 }  // namespace opmill::op_cross_entropy

@@ -286,6 +286,7 @@ extern const table::Op op = {
             },
         },
     .cpu_stages = cpu_stages,
+    .old_values = 0b0u,
 };
 
 }  // namespace opmill::op_layer_norm

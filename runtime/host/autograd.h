@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include "backward.h"
+#include "writes.h"
 
 namespace opmill::host {
 
@@ -46,6 +47,20 @@ struct Needs {
   bool reference() const { return tangents || other_device; }
 };
 
+// A copy that shares the tensor's history, to save before the tensor is overwritten. Inductor
+// would drop a clone and save the tensor itself, so whatever may be traced takes an opaque op.
+inline at::Tensor snapshot(const at::Tensor& tensor) {
+  if (!tensor.key_set().has(c10::DispatchKey::Python)) return tensor.clone();
+  Stack stack = {tensor};
+  {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    c10::Dispatcher::singleton().findSchemaOrThrow("_opmill::snapshot", "").callBoxed(&stack);
+  }
+  const at::Tensor copy = stack.back().toTensor();
+  if (tensor.requires_grad()) ag::impl::set_gradient_edge(copy, ag::impl::gradient_edge(tensor));
+  return copy;
+}
+
 class OpBackward final : public ag::Node {
  public:
   OpBackward(const Binding& binding, Arguments arguments, uint64_t wanted)
@@ -75,8 +90,10 @@ class OpBackward final : public ag::Node {
       Kept& kept = kept_[n];
       if (!tensor) {
         kept.value = arguments[n];
+      } else if (contains(needed & op_.old_values, n)) {
+        needed_old_values_ |= uint64_t(1) << n;
       } else if (contains(needed, n)) {
-        kept.tensor.emplace(contains(written, n) ? tensor->clone() : *tensor, false);
+        kept.tensor.emplace(contains(written, n) ? snapshot(*tensor) : *tensor, false);
       } else {
         kept.sizes.emplace(tensor->sym_sizes());
         kept.dtype = tensor->scalar_type();
@@ -85,7 +102,7 @@ class OpBackward final : public ag::Node {
     set_next_edges(std::move(edges));
   }
 
-  // Takes the results and then the statistics.
+  // Takes what the private forward returned.
   void attach(const NodePointer& self, Arguments outputs) {
     for (int n = 0; n < count(op_.results); ++n) {
       const at::Tensor& result = outputs[n].toTensor();
@@ -96,10 +113,16 @@ class OpBackward final : public ag::Node {
         add_input_metadata(undefined_input());
       }
     }
-    for (int n = 0; n < int(outputs.size()); ++n) {
+    int place = count(op_.results) + op_.statistics;
+    for (int n = 0; n < place; ++n) {
       const bool keeps = n >= count(op_.results) || contains(needed_results_, n);
       kept_.emplace_back();
       if (keeps) kept_.back().tensor.emplace(outputs[n].toTensor(), true);
+    }
+    for (int n = 0; place < int(outputs.size()); ++n) {
+      if (contains(needed_old_values_, n))
+        kept_[n].tensor.emplace(outputs[place].toTensor(), false);
+      place += contains(op_.old_values, n);
     }
   }
 
@@ -169,6 +192,7 @@ class OpBackward final : public ag::Node {
   const table::Op& op_;
   const uint64_t wanted_;
   uint64_t needed_results_ = 0;
+  uint64_t needed_old_values_ = 0;
   uint64_t differentiable_results_ = 0;
   // The arguments, the results and the statistics.
   std::vector<Kept> kept_;
@@ -184,17 +208,19 @@ inline void require_plain_writes(const table::Op& op, const Needs& needs) {
   }
 }
 
-// Replaces the arguments and `_widen` on the stack by the results and the statistics.
+// Replaces the arguments and `_widen` on the stack by what the private forward returns.
 inline void record(const Binding& binding, const Needs& needs, Stack& stack) {
   const table::Op& op = binding.op;
   const Arguments arguments =
       torch::jit::last(stack, count(op.arguments) + 1).slice(0, count(op.arguments));
   const auto node = make_node<OpBackward>(binding, arguments, needs.gradients & op.differentiable);
   {
-    const at::AutoDispatchBelowADInplaceOrView guard;
+    const c10::impl::ExcludeDispatchKeyGuard guard(
+        writes_arguments(op) ? c10::autograd_dispatch_keyset
+                             : c10::autograd_dispatch_keyset_with_ADInplaceOrView);
     binding.registration->forward->callBoxed(&stack);
   }
-  node->attach(node, torch::jit::last(stack, count(op.results) + op.statistics));
+  node->attach(node, torch::jit::last(stack, count(op.results) + saved_count(op)));
 }
 
 }  // namespace opmill::host

@@ -9,7 +9,7 @@
 namespace opmill::host {
 
 struct Wishes {
-  // Whether the statistics follow the results.
+  // Whether the statistics and the old values follow the results.
   bool statistics = false;
   bool widen = false;
   // Tensors to put the results in.
@@ -27,30 +27,35 @@ class Forward {
     require_separate_writes();
     for (size_t n = 0; n < wishes_.outs.size(); ++n) require_usable_out(n);
     const HandWritten by_hand = hand_written();
+    const Tensors old = wishes_.statistics && op_.old_values ? old_values() : Tensors();
     Tensors results = by_hand               ? run_by_hand(by_hand)
                       : has_wide_elements() ? run_by_parts()
                                             : run_kernels();
-    for (int n = 0; n < count(op_.arguments); ++n) {
-      if (contains(path_.writes, n) && call_.slots[n].tensor) bump_version(*call_.slots[n].tensor);
-    }
     for (size_t n = 0; n < wishes_.outs.size(); ++n) {
       const at::Tensor& out = wishes_.outs[n].toTensor();
       if (!results[n].is_same(out)) {
         resize(out, results[n].sizes(), results[n].strides());
         out.copy_(results[n]);
       }
-      bump_version(out);
       results[n] = out;
     }
     while (wishes_.statistics && int(results.size()) < count(op_.results) + op_.statistics) {
       results.push_back(call_.allocate_flat(0, c10::kFloat));
     }
+    results.append(old);
     return results;
   }
 
  private:
-  static void bump_version(const at::Tensor& tensor) {
-    tensor.unsafeGetTensorImpl()->bump_version();
+  Tensors old_values() const {
+    Tensors copies;
+    for (int n = 0; n < count(op_.arguments); ++n) {
+      if (!contains(op_.old_values, n)) continue;
+      const at::Tensor* tensor = call_.slots[n].tensor;
+      copies.push_back(tensor ? tensor->clone(c10::MemoryFormat::Contiguous)
+                              : call_.allocate_flat(0, c10::kFloat));
+    }
+    return copies;
   }
 
   static void resize(const at::Tensor& out, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
@@ -188,7 +193,10 @@ class Forward {
     auto run = [&](Arguments arguments, bool imaginary) {
       Forward part(call_.binding, arguments, {wishes_.statistics, wishes_.widen});
       part.call_.imaginary = imaginary;
-      return part.run();
+      Tensors made = part.run();
+      // The whole call has copied the old values already.
+      if (wishes_.statistics) made.resize(count(op_.results) + op_.statistics);
+      return made;
     };
     return by_parts(
         call_.arguments, [](int, const at::Tensor& tensor) { return tensor.element_size() > 8; },

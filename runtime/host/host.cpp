@@ -5,7 +5,11 @@
 namespace opmill::host {
 
 Tensors run(const Binding& binding, Arguments arguments) {
-  return run_forward(binding, arguments, {});
+  if (!binding.autograd_kernel) return run_forward(binding, arguments, {});
+  // An unboxed op cannot pass through the boxed kernel that bumps versions.
+  Tensors results = run_forward(binding, arguments, {});
+  if (writes_arguments(binding.op)) bump_versions(written_tensors(binding, arguments));
+  return results;
 }
 
 Tensors run_with_autograd(const Binding& binding, Arguments arguments) {
@@ -57,13 +61,20 @@ class Registrar {
     add(whole, DispatchKey::Autograd, typed_autograd ? typed_autograd() : boxed(autograd_kernel));
     if (!typed_autograd && may_lack_tensors())
       add(whole, DispatchKey::BackendSelect, boxed(backend_select_kernel));
-    if (op_.out_overload) add_op(name(op_.name, op_.out_overload), out_kernel, out_autograd_kernel);
+    const bool writes = writes_arguments(op_);
+    if (writes && !typed_autograd) {
+      add(whole, DispatchKey::ADInplaceOrView, boxed(whole_version_kernel));
+    }
+    if (op_.out_overload) {
+      add_op(name(op_.name, op_.out_overload), out_kernel, out_autograd_kernel, out_version_kernel);
+    }
     if (op_.in_place) {
       add_op(name(op_.name + std::string("_"), op_.overload), in_place_kernel,
-             in_place_autograd_kernel);
+             in_place_autograd_kernel, in_place_version_kernel);
     }
     if (!op_.differentiable) return;
-    own_.forward = add_op(private_name("forward"), forward_kernel, forward_autograd_kernel);
+    own_.forward = add_op(private_name("forward"), forward_kernel, forward_autograd_kernel,
+                          writes ? forward_version_kernel : nullptr);
     own_.backward = add_op(private_name("backward"), backward_kernel, backward_autograd_kernel);
     own_.reference = handle(private_name("reference"));
     own_.backward_reference = handle(private_name("backward_reference"));
@@ -113,10 +124,12 @@ class Registrar {
   }
 
   c10::OperatorHandle add_op(const c10::OperatorName& name, void (*kernel)(const Boxed&),
-                             void (*autograd)(const Boxed&)) {
+                             void (*autograd)(const Boxed&),
+                             void (*version)(const Boxed&) = nullptr) {
     add(name, DispatchKey::CPU, boxed(kernel));
     add(name, DispatchKey::CUDA, boxed(kernel));
     add(name, DispatchKey::Autograd, boxed(autograd));
+    if (version) add(name, DispatchKey::ADInplaceOrView, boxed(version));
     return handle(name);
   }
 

@@ -24,9 +24,18 @@ struct Boxed {
     }
   }
 
+  // From autograd. Only an op that writes has a kernel at ADInplaceOrView; others fall through.
   void redispatch() const {
     const at::AutoDispatchBelowADInplaceOrView guard;
+    handle.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+  }
+
+  // From ADInplaceOrView. There a subclass is still the tensor that autograd saves, while the
+  // kernels below see only the tensors inside it. A call that fails bumps nothing.
+  void redispatch_writing(const Tensors& written) const {
+    const at::AutoDispatchBelowADInplaceOrView guard;
     handle.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
+    bump_versions(written);
   }
 };
 
@@ -60,6 +69,25 @@ inline void in_place_kernel(const Boxed& call) {
               run_forward(call.binding, all, {.outs = all.slice(0, 1), .in_place = true}));
 }
 
+inline void whole_version_kernel(const Boxed& call) {
+  call.redispatch_writing(written_tensors(call.binding, call.last(count(call.op().arguments))));
+}
+
+inline void forward_version_kernel(const Boxed& call) {
+  const int total = count(call.op().arguments);
+  call.redispatch_writing(written_tensors(call.binding, call.last(total + 1).slice(0, total)));
+}
+
+inline void out_version_kernel(const Boxed& call) {
+  Tensors outs;
+  for (const c10::IValue& out : call.last(count(call.op().results))) outs.push_back(out.toTensor());
+  call.redispatch_writing(outs);
+}
+
+inline void in_place_version_kernel(const Boxed& call) {
+  call.redispatch_writing({call.last(count(call.op().arguments))[0].toTensor()});
+}
+
 // Without a tensor there is no device to dispatch on, and the op runs on the CPU.
 inline void backend_select_kernel(const Boxed& call) {
   const Arguments all = call.last(count(call.op().arguments));
@@ -81,7 +109,7 @@ inline bool differentiate(const Binding& binding, Stack& stack) {
   }
   stack.push_back(false);
   record(binding, needs, stack);
-  torch::jit::drop(stack, op.statistics);
+  torch::jit::drop(stack, saved_count(op));
   return true;
 }
 
@@ -97,7 +125,7 @@ inline void forward_autograd_kernel(const Boxed& call) {
   if (!needs.reference()) return record(call.binding, needs, call.stack);
   call.stack.pop_back();
   call.binding.registration->reference->callBoxed(&call.stack);
-  for (int n = 0; n < op.statistics; ++n) {
+  for (int n = 0; n < saved_count(op); ++n) {
     call.stack.push_back(
         call.stack.back().toTensor().new_empty({0}, c10::TensorOptions(c10::kFloat)));
   }
@@ -122,9 +150,10 @@ inline void in_place_autograd_kernel(const Boxed& call) {
   const Needs needs(all);
   if (!needs.any_gradient && !needs.tangents) return call.redispatch();
   const at::Tensor self = all[0].toTensor();
+  const at::Tensor old = needs.tangents ? self.clone() : snapshot(self);
   for (auto value = call.stack.end() - all.size(); value != call.stack.end(); ++value) {
     const at::Tensor* tensor = tensor_in(*value);
-    if (tensor && tensor->is_same(self)) *value = tensor->clone();
+    if (tensor && tensor->is_same(self)) *value = old;
   }
   call.binding.registration->whole->callBoxed(&call.stack);
   const at::Tensor result = call.stack.back().toTensor();
@@ -145,7 +174,7 @@ inline void autocast_kernel(const Boxed& call) {
   const c10::impl::ExcludeDispatchKeyGuard guard(c10::autocast_dispatch_keyset);
   call.stack.push_back(true);
   call.binding.registration->forward->callBoxed(&call.stack);
-  torch::jit::drop(call.stack, call.op().statistics);
+  torch::jit::drop(call.stack, saved_count(call.op()));
 }
 
 }  // namespace opmill::host

@@ -4,6 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <atomic>
+#include <bit>
 #include <vector>
 
 #include "opmill/binding.h"
@@ -50,6 +51,9 @@ auto reporting(const table::Op& op, Work work) {
 }
 
 constexpr bool contains(uint64_t set, int place) { return set >> place & 1; }
+
+// How many tensors the private forward returns beyond the results.
+inline int saved_count(const table::Op& op) { return op.statistics + std::popcount(op.old_values); }
 
 // An absent optional is None, or an undefined tensor.
 inline const at::Tensor* tensor_in(const c10::IValue& value) {

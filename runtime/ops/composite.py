@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import formulas, variants
+from . import custom_backward, formulas, variants
 from .binding import bind
 from .description import Op
 from .formulas import BackwardArguments, Formula, with_defaults
@@ -27,12 +27,16 @@ def composite_kernels(
 ) -> dict[str, Kernel]:
     """By role."""
 
+    def run(values: Sequence[Any], widen: bool) -> Any:
+        reference = partial(formulas.run, op, formula, widen=widen)
+        return custom_backward.run(op, reference, gradients, *values)
+
     def public(*args: Any, **kwargs: Any) -> Any:
         values = with_defaults(op, args, kwargs)
-        return formulas.run(op, formula, *values, widen=_is_autocast(values))
+        return run(values, widen=_is_autocast(values))
 
     def results(values: Sequence[Any]) -> Sequence[Tensor]:
-        return variants.listed(formulas.run(op, formula, *values))
+        return variants.listed(run(values, widen=False))
 
     def backward(*args: Any) -> Any:
         assert gradients is not None

@@ -129,6 +129,10 @@ class Op(NamedTuple):
     wide: bool = False
     has_formula: bool = True
     calling: Literal["both", "boxed", "unboxed"] = "both"
+    # The written arguments whose old values `forward` returns, after the statistics.
+    old_values: tuple[str, ...] = ()
+    # Whether the entry has `backward` formulas.
+    has_backward: bool = False
 
     @property
     def statistic_count(self) -> int:

@@ -27,7 +27,7 @@ def fake_kernels(op: Op) -> dict[str, Callable[..., Any]]:
 
     def forward(*args: Any) -> Any:
         call = bind(op, args[:-1])
-        return packed(_results(call, widen=args[-1]) + _statistics(call))
+        return packed(_results(call, widen=args[-1]) + _saved(call))
 
     def backward(*args: Any) -> Any:
         given = BackwardArguments.of(op, args)
@@ -65,12 +65,16 @@ def _results(call: Call, widen: bool) -> list[Tensor]:
     return results
 
 
-def _statistics(call: Call) -> list[Tensor]:
+def _saved(call: Call) -> list[Tensor]:
+    """The statistics, then the old values. One that this call lacks is empty."""
     types = call.path.statistics
-    lacking = range(call.op.statistic_count - len(types))
-    return [_allocate(call, type, call.dtype(type.dtype)) for type in types] + [
-        torch.empty(0, dtype=torch.float32, device=call.device) for _ in lacking
-    ]
+    saved = [_allocate(call, type, call.dtype(type.dtype)) for type in types]
+    for _ in range(call.op.statistic_count - len(types)):
+        saved.append(torch.empty(0, dtype=torch.float32, device=call.device))
+    for name in call.op.old_values:
+        shape, dtype = call.shapes.get(name, 0), call.dtypes.get(name, torch.float32)
+        saved.append(torch.empty(shape, dtype=dtype, device=call.device))
+    return saved
 
 
 def _gradient(call: Call, name: str, grads: Sequence[Tensor | None]) -> Tensor:

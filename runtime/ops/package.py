@@ -52,8 +52,10 @@ class Package:
         paths = [directory / source for source in sources]
         self._native = NativeLibrary(directory / "csrc", list(ops), paths)
         digest = hashlib.sha256(self._native.digest.encode())
-        for name in _MODULES:
-            digest.update((directory / name).read_bytes())
+        # What a compiler makes of an op depends on how it is registered, too.
+        registering = sorted(Path(__file__).parent.glob("*.py"))
+        for path in [*(directory / name for name in _MODULES), *registering]:
+            digest.update(path.read_bytes())
         self.digest = digest.hexdigest()
         self.activate(*ops)
 

@@ -33,6 +33,7 @@ def define(
     op: Op, formula: Formula | None, gradients: Formula | None
 ) -> torch.library.Library:
     """`_destroy` on the library that this returns undoes it all."""
+    _define_snapshot()
     library = torch.library.Library(op.namespace, "FRAGMENT")
     try:
         for role, schema in op.schemas.items():
@@ -47,8 +48,9 @@ def define(
                 library.impl(name, composites[role], "FuncTorchDynamicLayerFrontMode")
             elif role in composites:
                 library.impl(name, composites[role], "CompositeImplicitAutograd")
-            if role in _VARIANTS and not _has_tag(role):
-                # Without the tag, torch.compile cannot make the variant functional itself.
+            if role in _VARIANTS:
+                # Torch's `out` and `inplace` tags would spare us this kernel, but with them
+                # Inductor hands the written buffer to the next op while it is still live.
                 results = variants.through(op, overload(op))
                 kernel = variants.copying_kernel(op, role, results)
                 library.impl(name, kernel, "Functionalize")
@@ -62,6 +64,25 @@ def define(
         library._destroy()
         raise
     return library
+
+
+def _define_snapshot() -> None:
+    """A clone that no compiler sees through, for the host. Wheels of ops share it."""
+    if "_opmill_snapshot" in vars(torch.library):
+        return
+    name, library = "_opmill::snapshot", torch.library.Library("_opmill", "FRAGMENT")
+    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+    library.define("snapshot(Tensor tensor) -> Tensor", tags=tags)
+    library.impl("snapshot", torch.clone, "CompositeExplicitAutograd")
+    _register_fake(library, name, torch.empty_like)
+    vars(torch.library)["_opmill_snapshot"] = library
+
+    def register_sharding() -> None:
+        from .sharding import DTensor, snapshot_rule
+
+        _entry(name).torch_dispatch_rules.register(DTensor, snapshot_rule)
+
+    when_imported("torch.distributed.tensor", register_sharding)
 
 
 def _retired() -> dict[str, dict[int, Any]]:
@@ -85,17 +106,14 @@ def _renew_retired(op: Op) -> None:
             old.__dict__ = vars(overload(op, role))
 
 
-def _has_tag(name: str) -> bool:
-    return hasattr(torch.Tag, name)
-
-
 def _tags(op: Op, role: str) -> list[torch.Tag]:
     # A result's strides follow its argument's, so a compiler must not change those.
     names = ["pt2_compliant_tag", "needs_exact_strides"]
     if op.selected and role in ("op", "forward", "out"):
-        names += ["dynamic_output_shape", "cudagraph_unsafe"]
-    if role in _VARIANTS and _has_tag(role):
-        names.append(role)
+        names.append("dynamic_output_shape")
+    if op.selected:
+        # The backward too reads the count of chosen elements back from the device.
+        names.append("cudagraph_unsafe")
     return [getattr(torch.Tag, name) for name in names]
 
 

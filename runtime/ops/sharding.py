@@ -52,6 +52,14 @@ def rule(op: Op, role: str, public: Callable[..., Any]) -> Callable[..., Any]:
     return dispatch
 
 
+def snapshot_rule(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> DTensor:
+    (tensor,) = args
+    like = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
+    meta = TensorMeta(tensor.shape, torch.empty_like(like).stride(), tensor.dtype)
+    spec = DTensorSpec(tensor.device_mesh, tensor.placements, meta)
+    return DTensor(function(tensor._local_tensor), spec, requires_grad=False)
+
+
 def _arguments(call: Call, values: Sequence[Any], writes: bool) -> list[_Operand]:
     written = call.path.writes if call.op.has_formula else None
     return [
@@ -82,15 +90,20 @@ def _forward(op: Op, run: Results, values: Sequence[Any]) -> list[Tensor]:
                 )
     cut = _Cut(call, _arguments(call, values, writes=True))
     types: list[TensorType | None] = [*call.path.results, *call.path.statistics]
-    types += [None] * op.statistic_count
+    types += [None] * (op.statistic_count - len(call.path.statistics))
     found: list[Tensor] = []
-    for local, type in zip(cut.run(run), types):
+    outputs = cut.run(run)
+    for local, type in zip(outputs, types):
         if type is None or not set(type.axes).isdisjoint(op.selected):
             shape, order, placements = local.shape, [0], cut.placements([], [])
         else:
             shape, order = call.shape(type), layout.order_of(call, type)
             placements = cut.placements(_dimensions(call, type), shape)
         found.append(cut.whole(local, shape, order, placements))
+    for local, name in zip(outputs[len(types) :], op.old_values):
+        shape = call.shapes.get(name, local.shape)
+        placements = cut.placements(call.dimensions.get(name, ()), shape)
+        found.append(cut.whole(local, shape, range(len(shape)), placements))
     return found
 
 

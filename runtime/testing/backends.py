@@ -75,4 +75,5 @@ def call_op(subject: Subject, arguments: Arguments) -> Any:
 
 def call_forward(subject: Subject, arguments: Arguments) -> tuple[torch.Tensor, ...]:
     """The results, then the statistics that the backward takes."""
-    return as_tuple(subject.overload("forward")(*arguments.values(), False))
+    found = as_tuple(subject.overload("forward")(*arguments.values(), False))
+    return found[: len(subject.op.results) + subject.op.statistic_count]

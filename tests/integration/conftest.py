@@ -46,6 +46,11 @@ def examples(package):
     return package("examples")
 
 
+@pytest.fixture
+def state(package):
+    return package("state")
+
+
 class Case:
     def __init__(self, module, file, name):
         self.file, self.name = file, name

@@ -1,4 +1,4 @@
-"""Sample calls of the shipped ops, the examples and the odd formulas."""
+"""Sample calls of the shipped ops, the examples and the test files' ops."""
 
 import importlib
 import os
@@ -18,6 +18,7 @@ FILES = {
     "shipped": ROOT / "ops.yaml",
     "examples": ROOT / "examples" / "user_ops.yaml",
     "odd": Path(__file__).with_name("odd_formulas.yaml"),
+    "state": Path(__file__).with_name("writes_and_backwards.yaml"),
 }
 
 
@@ -108,7 +109,15 @@ def samples(n=3, dtype=torch.float64):
         "ratio": (real(n), 2, 0.5),
         "swap": (real(n), real(n)),
     }
-    return {"shipped": shipped, "examples": examples, "odd": odd}
+    state = {
+        "decay": (real(n, 5), real(5)),
+        "track": (real(n, 5), real(5), real(), real(5)),
+        "track-absent": (real(n, 5), None, real(), real(5)),
+        "track-still": (real(n, 5), real(5), real(), real(5), False),
+        "squash": (real(n, 5),),
+        "pair": (real(n, 5).abs() + 0.5, real(n, 5)),
+    }
+    return {"shipped": shipped, "examples": examples, "odd": odd, "state": state}
 
 
 def cases(*files):

@@ -168,7 +168,7 @@ def test_torch_func_derivatives_are_autograds(case):
 @EVERY_CASE
 def test_vmap_is_a_loop(case):
     first = case.arguments()
-    second = [a.flip(-1) if torch.is_tensor(a) and a.dim() else a for a in first]
+    second = [a.flip(-1) if torch.is_tensor(a) else a for a in first]
     # A mask stays whole, since a result cannot have a size for each sample.
     dims = [0 if torch.is_tensor(a) and a.dtype != torch.bool else None for a in first]
     second = [a if dim is None else b for a, b, dim in zip(first, second, dims)]

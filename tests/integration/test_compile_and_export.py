@@ -42,50 +42,70 @@ def test_inductor_agrees_with_eager(case):
     compiles_once(case, "inductor")
 
 
-@pytest.fixture(params=["as in this torch", "as before torch 2.13"])
-def variant_tags(request, ops, monkeypatch):
-    def register_anew():
-        for name in ("softmax", "swiglu"):
-            ops._package.deactivate(name)
-            ops._package.activate(name)
+def agrees_when_compiled(function, *given, **options):
+    def run(function):
+        copies = [tensor.clone() for tensor in given]
+        return function(*copies), copies
 
-    if "before" in request.param:
-        monkeypatch.setattr(registration, "_has_tag", lambda name: False)
-    register_anew()
-    yield
-    monkeypatch.undo()
-    register_anew()
+    assert_close(run(torch.compile(function, **options)), run(function))
+
+
+def test_a_variants_target_is_not_given_to_the_next_op(ops):
+    def function(x, a):
+        y, z = x @ a, a @ x
+        ops.swiglu_(y, x)
+        ops.softmax(x, 0, out=z)
+        return y @ a, z @ a
+
+    agrees_when_compiled(function, torch.randn(8, 8), torch.randn(8, 8), fullgraph=True)
+
+
+@pytest.mark.full
+def test_a_variant_may_write_a_view_an_argument_or_another_dtype(ops, state):
+    def function(x, a, whole, wide):
+        y, z = x @ a, a @ x
+        ops.swiglu_(y[1:], x[0])
+        ops.swiglu_(y.t(), x)
+        ops.softmax(z, 0, out=z)
+        ops.softmax(y, out=whole[8:])
+        state.pair(x, y, out=(whole[:8], wide))
+        return y @ a, z @ a, whole @ a
+
+    given = torch.randn(8, 8), torch.randn(8, 8), torch.zeros(16, 8)
+    agrees_when_compiled(function, *given, torch.zeros(8, 8).double(), fullgraph=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("made", ["inside", "outside"])
+def test_a_compiled_variant_resizes_its_targets(ops, state, made):
+    def function(x, a, *outs):
+        one, *two = outs if made == "outside" else [x.new_empty(0) for _ in outs]
+        ops.softmax(x @ a, out=one)
+        state.pair(x, x @ a, out=tuple(two))
+        return [out @ a for out in (one, *two)]
+
+    outs = [torch.empty(0) for _ in range(3)]
+    agrees_when_compiled(function, torch.randn(4, 8), torch.randn(8, 8), *outs)
+
+
+def test_every_op_that_reads_back_a_count_stays_out_of_cuda_graphs(ops):
+    def is_unsafe(name, role):
+        tags = registration.overload(ops._OPS[name], role).tags
+        return torch.Tag.cudagraph_unsafe in tags
+
+    for role in ("op", "forward", "backward"):
+        assert is_unsafe("masked_select", role) and not is_unsafe("softmax", role)
 
 
 @pytest.mark.parametrize(
     "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)]
 )
-def test_variants_compile(ops, backend, variant_tags):
-    def function(gate, up, out):
-        ops.softmax(gate, 0, out=out)
-        return ops.swiglu_(gate, up).sum()
-
-    given = [torch.randn(3, 4), torch.randn(4), torch.empty(3, 4)]
-    copies = [tensor.clone() for tensor in given]
-    total = torch.compile(function, backend=backend, fullgraph=True)(*copies)
-    assert_close([total, *copies], [function(*given), *given])
-
-
-def test_an_in_place_variant_compiles_with_its_gradient(ops):
-    def function(gate, up):
-        return ops.swiglu_(gate * 2, up)
-
-    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
-    op, arguments = ops._OPS["swiglu"], (torch.randn(3, 4), torch.randn(4))
-    assert_close(outcome(compiled, op, arguments), outcome(function, op, arguments))
-
-
-def test_an_op_takes_a_size_that_depends_on_data(ops):
+def test_an_op_takes_a_size_that_depends_on_data(ops, backend):
     def function(x, mask):
         chosen = ops.masked_select(x, mask)
         return ops.softmax(ops.swiglu(chosen, chosen), 0).square().sum()
 
-    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
     op, x = ops._OPS["masked_select"], torch.randn(4, 5)
     assert_close(outcome(compiled, op, (x, x > 0)), outcome(function, op, (x, x > 0)))
 

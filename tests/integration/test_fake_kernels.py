@@ -74,6 +74,7 @@ def test_meta_kernels_give_the_real_shapes_dtypes_and_strides(case):
                 arrange(weights_like(r)) if r.is_floating_point() else None
                 for r in kept[: len(case.op.results)]
             ]
+            kept = kept[: len(kept) - len(case.op.old_values)]
             every = 2 ** len(values) - 1
             agree(overload(case.op, "backward"), *grads, *values, *kept, every)
 

@@ -43,7 +43,7 @@ def rows_need_no_communication(rms_norm, mesh):
 
     x, weight = (t.requires_grad_() for t in samples()["shipped"]["rms_norm"])
     expected = torch.autograd.grad(rms_norm(x, weight), (x, weight), x)
-    compiled = torch.compile(rms_norm, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(rms_norm, fullgraph=True)
     for function, dim in [(rms_norm, 0), (rms_norm, 1), (compiled, 1)]:
         rows = distribute_tensor(x, mesh, [Shard(dim)])
         whole = distribute_tensor(weight, mesh, [Replicate()])
@@ -105,6 +105,7 @@ def main(rank, store, file=None):
     if not file:
         any_sharding_gives_the_same(ops, "shipped", mesh)
         any_sharding_gives_the_same(codegen.load(FILES["examples"]), "examples", mesh)
+        any_sharding_gives_the_same(codegen.load(FILES["state"]), "state", mesh)
         variants_write_in_place(ops, mesh)
     dist.destroy_process_group()
 

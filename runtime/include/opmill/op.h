@@ -191,6 +191,8 @@ struct Op {
   List<Path> paths;
   List<Stage> stages;
   const StageFunction* cpu_stages;
+  // The written arguments whose old values the private forward returns, after the statistics.
+  uint64_t old_values = 0;
 
   int result(int place) const { return count(arguments) + place; }
   int statistic(int place) const { return result(count(results)) + place; }
