@@ -23,7 +23,7 @@ _POWERS = {
     0.5: "sqrt(x)",
     -0.5: "rsqrt(x)",
     -1: "reciprocal(x)",
-    -2: "reciprocal(x * x)",
+    -2: "_inverse_square(x)",
 }
 
 

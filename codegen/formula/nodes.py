@@ -238,12 +238,15 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
 
 
 def _without_identity(key: str, args: Sequence[Node]) -> Node | None:
-    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(key)
+    neutral: float | None = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(key)
     if neutral is None:
         return None
-    if is_const(args[1], neutral):
+    if key == "add" and args[0].kind == "float":
+        neutral = -0.0  # Adding 0.0 turns -0.0 into 0.0.
+    identity = convert(const(neutral), args[0].kind)
+    if args[1] is identity:
         return args[0]
-    return args[1] if key in ("add", "mul") and is_const(args[0], neutral) else None
+    return args[1] if key in ("add", "mul") and args[0] is identity else None
 
 
 CONSTANTS = {"inf": const(math.inf), "nan": const(math.nan), "pi": const(math.pi)}

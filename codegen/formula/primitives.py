@@ -104,6 +104,7 @@ _GELU_DECAY = f"exp(where(input < 0, {_GELU_INNER}, -{_GELU_INNER}))"
 _GELU_HIGH = f"reciprocal(1 + {_GELU_DECAY})"
 _GELU_LOW = f"({_GELU_DECAY} * {_GELU_HIGH})"
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_RADIUS_SQUARED = "(input * input + other * other)"
 _DIV = "div(input, other, rounding_mode=None)"
 _CLAMP = "clamp(input, min=None, max=None)"
 _GELU = "gelu(input, approximate='none')"
@@ -113,10 +114,14 @@ _ROWS = (
     # Arithmetic.
     _operator("add", "+", NUMERIC, "grad", "grad"),
     _operator("sub", "-", NUMERIC, "grad", "-grad", aliases="subtract"),
+    _row("add(input, other, alpha=1)", NUMERIC, key="add_alpha",
+         formula="input + alpha * other", torch="torch.add({input}, {alpha} * {other})"),
+    _row("sub(input, other, alpha=1)", NUMERIC, key="sub_alpha", aliases="subtract",
+         formula="input - alpha * other", torch="torch.sub({input}, {alpha} * {other})"),
     _operator("mul", "*", NUMERIC, "grad * other", "grad * input", aliases="multiply"),
     _row("neg(input)", NUMERIC, "-grad", torch="-{input}", cpp="-{input}",
          cpp_int="math::neg({input})", aliases="negative"),
-    _row(_DIV, FLOAT, "grad / other", "-(grad / other) * result",
+    _row(_DIV, FLOAT, "grad / other", "-grad * (result / other)",
          torch="{input} / {other}", cpp="{input} / {other}",
          fixed={"rounding_mode": None}, aliases="divide true_divide", cost=8),
     _row(_DIV, NUMERIC, key="div_floor", formula="floor_divide(input, other)",
@@ -159,7 +164,7 @@ _ROWS = (
     _row("exp2(input)", FLOAT, f"grad * result * {_LN2}", cost=11),
     _row("ldexp(input, other)", FLOAT, formula="input * exp2(other)",
          torch="torch.mul({input}, torch.exp2({other}))"),
-    _row("expm1(input)", FLOAT, "grad * (result + 1)", cost=18),
+    _row("expm1(input)", FLOAT, "grad * exp(input)", cost=18),
     _row("log(input)", FLOAT, "grad / input", cost=18),
     _row("log2(input)", FLOAT, f"grad / (input * {_LN2})", cost=18),
     _row("log10(input)", FLOAT, f"grad / (input * {_LN10})", cost=18),
@@ -186,10 +191,8 @@ _ROWS = (
          aliases="arccos", cost=30),
     _row("atan(input)", FLOAT, "grad / (input * input + 1)", aliases="arctan", cost=25),
     _row("atan2(input, other)", FLOAT,
-         "where((input == 0) & (other == 0), 0,"
-         " grad / (input * input + other * other) * other)",
-         "where((input == 0) & (other == 0), 0,"
-         " grad / (input * input + other * other) * -input)",
+         f"where({_RADIUS_SQUARED} == 0, 0, grad / {_RADIUS_SQUARED} * other)",
+         f"where({_RADIUS_SQUARED} == 0, 0, grad / {_RADIUS_SQUARED} * -input)",
          aliases="arctan2", cost=35),
     _row("sinc(input)", FLOAT,
          "where(input == 0, 0, grad * (cos(pi * input) - result) / input)", cost=30),
@@ -362,8 +365,11 @@ _ROWS = (
          "where(input == 0, 0, grad / (2 * result))", cpp="math::sqrt({input})",
          torch="torch.where({input} == 0, {input}.detach(),"
          " torch.sqrt(torch.where({input} == 0, 1, {input})))", cost=10),
+    # The chain rule would square the result, which overflows long before the gradient.
+    _row("_inverse_square(input)", FLOAT, "grad * (-2 * (result / input))",
+         formula="reciprocal(input * input)", torch="torch.pow({input}, -2)"),
     _row("_divide_by(input, other, reciprocal)", FLOAT,
-         "grad / other", "-(grad / other) * result",
+         "grad / other", "-grad * (result / other)",
          torch="torch.div({input}, {other})", cost=5),
 )
 # fmt: on

@@ -52,10 +52,6 @@ def statistic_name(place: int) -> str:
     return f"saved {place}"
 
 
-def is_statistic(tensor: str) -> bool:
-    return tensor.startswith("saved ")
-
-
 def is_small(node: Node, op: Op, path: Path) -> bool:
     """Whether storing `node` takes no more memory than one of the op's tensors."""
     types = [*op.shapes.arguments.values(), *(r.type for r in path.results)]

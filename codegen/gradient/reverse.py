@@ -39,8 +39,8 @@ def connected(root: Node) -> set[Node]:
 def _total(parts: Sequence[_Part]) -> _Part:
     shared = tuple(g for g in parts[0].guards if all(g in p.guards for p in parts))
     values = [p.applying(g for g in p.guards if g not in shared).value for p in parts]
-    total = values[0]
-    for value in values[1:]:
+    total, *rest = [value for value in values if value is not ZERO] or [ZERO]
+    for value in rest:
         total = nodes.apply("add", total, value)
     return _Part(total, shared)
 

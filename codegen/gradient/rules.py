@@ -100,10 +100,12 @@ def _of_reduction(node: Node, grad: Node) -> Node:
     # The product of the others, written so that its own derivative is right too.
     rest = nodes.reduce("prod", _defined("where(x == 0, x, 1)", {"x": x}), axes)
     total = nodes.reduce("sum", _defined("where(x == 0, x, 0)", {"x": x}), axes)
+    # Beside a zero it is 0, even where the rest overflows.
+    tame = _defined("where((zeros > 0) & isinf(nonzero), 0, nonzero)", values)
     return _defined(
-        "grad * nonzero * where(x == 0, "
-        "where(zeros == 1, 1, where(zeros == 2, total - x, 0)), rest / factor)",
-        values | {"rest": rest, "total": total},
+        "grad * where((x == 0) & (zeros == 1), nonzero, "
+        "tame * where(x == 0, where(zeros == 2, total - x, 0), rest / factor))",
+        values | {"rest": rest, "total": total, "tame": tame},
     )
 
 

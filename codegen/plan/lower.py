@@ -13,7 +13,6 @@ from codegen.formula.expand import expand
 from codegen.formula.graph import Axes, Names, Node, make, rewrite, walk
 from codegen.formula.op import Shapes
 from codegen.formula.substitute import STORED, substitute
-from codegen.plan.rounding import with_rounded_products
 
 _MOST_UNROLLED_TERMS = 4
 _MOST_UNROLLED_STORES = 16
@@ -72,9 +71,7 @@ def lower(
     for store in stores:
         roots = rewrite(expand(store.roots, names, lambda row: True), rule, names)
         lowered += _unrolled(_over(store, roots), shapes, names)
-    return [
-        _over(store, with_rounded_products(store.roots, names)) for store in lowered
-    ]
+    return lowered
 
 
 def _over(store: Store, roots: Sequence[Node]) -> Store:

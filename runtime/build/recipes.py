@@ -19,7 +19,9 @@ Kind = Literal["torch_cuda", "torch", "cuda", "cpu", "plain"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _LANGUAGE_FLAGS = ("-std=c++20", "-O2")
-_CPU_FLAGS = ("-fno-math-errno", "-ffp-contract=fast")
+# Each operation of a formula rounds once, as in eager torch. A compiler that fuses a
+# product into one of its uses makes `x * w` differ from itself.
+_HOST_ROUNDING, _DEVICE_ROUNDING = "-ffp-contract=off", "--fmad=false"
 _ARCHITECTURE_OPTIONS = ("-arch", "-gencode", "--gpu-architecture", "--generate-code")
 
 
@@ -124,12 +126,15 @@ def _kind_flags(kind: Kind, by_nvcc: bool, tools: Tools) -> list[str]:
     host = ["-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
     if not tools.host.is_clang:
         host.append("-fno-gnu-unique")
-    if kind in ("torch", "torch_cuda") and torch_config.uses_openmp(tools.host):
+    if kind not in ("torch", "torch_cuda"):
+        host.append(_HOST_ROUNDING)
+    elif torch_config.uses_openmp(tools.host):
         host.append("-fopenmp")
     if kind == "cpu":
-        host += [*_CPU_FLAGS, *isa_flags(tools.isa)]
+        host += ["-fno-math-errno", *isa_flags(tools.isa)]
     if by_nvcc:
         device = ["--expt-relaxed-constexpr", "-Xcompiler", ",".join(host)]
+        device += [_DEVICE_ROUNDING] if kind == "cuda" else []
         return ["-x", "cu", *_LANGUAGE_FLAGS, *device]
     return ["-x", "c++", *_LANGUAGE_FLAGS, *host]
 

@@ -22,7 +22,8 @@ def table():
             choices = [row.fixed.get(parameter) for row in others]
             if words := [f"`{word!r}`" for word in choices if isinstance(word, str)]:
                 notes.append(f"`{parameter}` may be {' or '.join(words)}")
-        lines.append(f"| `{rows[0].call}` | {aliases} | {'; '.join(notes)} |")
+        call = max((row.call for row in rows), key=len)
+        lines.append(f"| `{call}` | {aliases} | {'; '.join(notes)} |")
     return "\n".join(lines)
 
 

@@ -21,7 +21,7 @@ OPMILL_INLINE V polynomial(V x, T lowest, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return lowest;
   } else {
-    return polynomial(x, higher...) * x + lowest;
+    return fma(polynomial(x, higher...), x, V(lowest));
   }
 }
 
@@ -46,7 +46,7 @@ struct ReducedExponent {
   Floats rounded, power, rest;
 
   OPMILL_INLINE explicit ReducedExponent(Floats x)
-      : rounded(x * float(kLog2E) + kRounder),
+      : rounded(fma(x, float(kLog2E), kRounder)),
         power(rounded - kRounder),
         rest(fma(power, -kLn2Low, fma(power, -kLn2High, x))) {}
 
@@ -124,7 +124,7 @@ OPMILL_INLINE Vec<float> tanh(Vec<float> x) {
                                                  0.020631978f, -0.005697483f);
   const detail::ReducedExponent twice(size + size);
   const Vec<float> power = detail::floats_of((detail::bits_of(twice.rounded) + 127) << 23);
-  const Vec<float> far = 1.0f - detail::divide_normal(2.0f, twice.exp_of_rest() * power + 1.0f);
+  const Vec<float> far = 1.0f - detail::divide_normal(2.0f, fma(twice.exp_of_rest(), power, 1.0f));
   return detail::flip_sign(where(size < 0.625f, near, far), detail::sign_of(x));
 }
 
@@ -154,7 +154,7 @@ OPMILL_INLINE Vec<float> erf(Vec<float> x) {
   const Vec<float> rounded = exponent + detail::kRounder;
   const Vec<float> power = detail::floats_of((detail::bits_of(rounded) + 127) << 23);
   const Vec<float> fraction = exponent - (rounded - detail::kRounder);
-  const Vec<float> far = 1.0f - power * detail::exp2_of_fraction(fraction);
+  const Vec<float> far = fma(-power, detail::exp2_of_fraction(fraction), 1.0f);
   return detail::flip_sign(where(size < 1.0f, fma(excess, size, size), far), detail::sign_of(x));
 }
 

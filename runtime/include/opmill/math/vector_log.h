@@ -26,7 +26,7 @@ struct ReducedLogarithm {
   // the first is short, so that its multiples are exact, and an infinity stays one.
   OPMILL_INLINE Floats in_base(double of_e, float of_two_high, float of_two_low) const {
     const float high = float(of_e), low = float(of_e - high);
-    const Floats small = rest * (bend() * high + low);
+    const Floats small = rest * fma(bend(), high, low);
     return fma(rest, high, exponent * of_two_high) + fma(exponent, of_two_low, small);
   }
 };
@@ -40,7 +40,7 @@ OPMILL_INLINE Vec<float> log(Vec<float> x) {
 
 OPMILL_INLINE Vec<float> log2(Vec<float> x) {
   const detail::ReducedLogarithm reduced(x);
-  // Where the exponent cancels the rest, their sum is exact, with or without a fused multiply.
+  // Where the exponent cancels the rest, their sum is exact.
   const Vec<float> small = fma(reduced.bend(), float(detail::kLog2E), float(detail::kLog2E - 1));
   return fma(reduced.rest, small, reduced.exponent + reduced.rest);
 }
@@ -91,7 +91,7 @@ OPMILL_INLINE Vec<float> pow(Vec<float> base, Vec<float> exponent) {
       detail::polynomial(s * s, 2.8853900818357445, 0.9617966218401888, 0.5770923357299577,
                          0.411206655142995, 0.3483887202738606);
   const Vec<double> goal =
-      (s * slope + convert<double>(reduced.exponent)) * convert<double>(exponent);
+      fma(s, slope, convert<double>(reduced.exponent)) * convert<double>(exponent);
   const Vec<float> power = round(detail::at_most(129, convert<float>(goal)));
   const Vec<float> fraction = detail::at_most(1, convert<float>(goal - convert<double>(power)));
   const Vec<float> size =

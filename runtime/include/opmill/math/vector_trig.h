@@ -18,7 +18,7 @@ inline constexpr float kLargestAngle = 0x1p20f;
 // shares them between a sine and a cosine.
 template <int Shift>
 OPMILL_INLINE Floats shifted_sin(Floats size) {
-  const Floats rounded = size * float(2 / kPi) + kRounder, turns = rounded - kRounder;
+  const Floats rounded = fma(size, float(2 / kPi), kRounder), turns = rounded - kRounder;
   const Floats rest =
       fma(turns, -kPiLow / 2, fma(turns, -kPiMiddle / 2, fma(turns, -kPiHigh / 2, size)));
   // |rest| <= 0.83, which allows for the rounding of 2 / pi
@@ -46,7 +46,7 @@ struct ReducedArcsine {
   Floats root, excess;
 
   OPMILL_INLINE explicit ReducedArcsine(Floats x) : steep(abs(x) > 0.5f) {
-    const Floats square = where(steep, 0.5f - 0.5f * abs(x), x * x);
+    const Floats square = where(steep, fma(abs(x), -0.5f, 0.5f), x * x);
     root = where(steep, sqrt(square), abs(x));
     // root from 0 to 1/2
     excess = root * (square * polynomial(square, 0.16666752f, 0.0749531f, 0.04546902f, 0.024185503f,
@@ -80,7 +80,8 @@ OPMILL_INLINE Vec<float> cos(Vec<float> x) {
 // Lambert's continued fraction, in double because a quotient of two floats is off by three ulps.
 OPMILL_INLINE Vec<float> tan(Vec<float> x) {
   using detail::kPiHigh, detail::kPiLow, detail::kPiMiddle, detail::kRounder, detail::polynomial;
-  const Vec<float> rounded = abs(x) * float(2 / detail::kPi) + kRounder, turns = rounded - kRounder;
+  const Vec<float> rounded = fma(abs(x), float(2 / detail::kPi), kRounder),
+                   turns = rounded - kRounder;
   const Vec<double> rest = convert<double>(fma(turns, -kPiHigh / 2, abs(x))) -
                            convert<double>(turns) * ((double(kPiMiddle) + kPiLow) / 2);
   const Vec<double> rise = rest * polynomial(rest * rest, 135135.0, -17325.0, 378.0, -1.0);
