@@ -105,7 +105,6 @@ def ragged_to_padded(values, offsets, length, pad):
     """,
     lambda a, b, c: (real(2, 3, a, b), real(2, c, 2) * 0.7),
     empty=False,
-    half=False,
 )
 def bilinear(image, points):
     return F.grid_sample(image, points[:, None], align_corners=False)[:, :, 0]
@@ -174,7 +173,6 @@ def histogram(x, weights, bins):
       return x + scatter_sum(share * gather(x, N, source), N, target)
     """,
     lambda a, b, c: (real(b, 2, a), real(c, 2), below(b, c), below(b, c)),
-    empty=False,
 )
 def graph_attention(x, score, source, target):
     totals = x.new_zeros(x.shape[:2]).index_add(0, target, score.exp())
@@ -192,9 +190,8 @@ def graph_attention(x, score, source, target):
       gate = gather(p, E, expert)
       return gate / sum(gate, Top), expert, sum(scatter_sum(1 / T, E, expert) * mean(p, T))
     """,
-    lambda a, b, c: (real(a * b, c + 1),),
+    lambda a, b, c: (real(max(a * b, 1), c + 1),),
     empty=False,
-    half=False,
 )
 def top_two_router(logits):
     p = logits.softmax(1)
@@ -230,7 +227,6 @@ def selections(x, scale, cut):
     """,
     lambda a, b, c: (_anything(a + b, b, c), below(b, a), flags(b, c)),
     quick=True,
-    empty=False,
 )
 def move_anything(x, order, keep):
     shifted = torch.cat([x[:, 1:], torch.zeros_like(x[:, :1])], 1)
@@ -333,8 +329,6 @@ def observer(x, codes, seen, gain):
       return y[top], argmax(y), sum(top, dim), arange(...)[x > 0]
     """,
     lambda a, b, c: (real(a, b, c), real(b, 1), a % 3),
-    empty=False,
-    half=False,
 )
 def hard_max(x, gain, dim):
     y = x * gain + x * x / 3

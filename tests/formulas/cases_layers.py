@@ -63,8 +63,7 @@ def rope_in_place(q, k, positions, cache):
       partner = gather(x, D, (arange(D) + half) % D)
       return x * cos(angle) + where(arange(D) < half, -partner, partner) * sin(angle)
     """,
-    lambda a, b, c: (real(a, b, 2 * c), 100.0, 3),
-    empty=False,
+    lambda a, b, c: (real(a, b, 2 * max(c, 1)), 100.0, 3),
 )
 def rope_rotate_half(x, base, offset):
     steps, half = x.shape[-2], x.shape[-1] // 2
@@ -150,7 +149,6 @@ def instance_norm(x, weight, bias, running_mean, momentum):
       return gamma * x * energy / (mean(energy, C) + 1e-6) + beta + x
     """,
     lambda a, b, c: (real(2, a, b, c), real(c), real(c)),
-    empty=False,
 )
 def global_response_norm(x, gamma, beta):
     energy = torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True)
@@ -244,7 +242,7 @@ def causal_conv(x, weight):
       scale = clamp(amax(abs(detach(x)), D), min=1e-8) / 128
       return round(x / scale), scale
     """,
-    lambda a, b, c: (real(a, b, c).clamp(-2, 2).index_fill(2, torch.tensor(0), 2),),
+    lambda a, b, c: (real(a, b, c).clamp(-2, 2).masked_fill(torch.arange(c) == 0, 2),),
     empty=False,
 )
 def quantize_rows(x):
@@ -302,7 +300,6 @@ def dequantize_int4(packed, scale, zero):
       return (level + detach(round(level) - level)) * step
     """,
     lambda a, b, c: (real(a, b, c), 2.0 ** -below(4, b).double() * 1.03125, 3),
-    half=False,
 )
 def fake_quantize(x, step, bits):
     level = (x / step[:, None]).clamp(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
@@ -362,9 +359,8 @@ def sinusoids(steps, width, base):
     tensors: {x: "float[N, D]"}
     compute: return softmax(x * scale, D), gather(log_softmax(x * scale, D), D, 0)
     """,
-    lambda a, b, c: (real(b, c).index_fill(0, torch.tensor(0), -1e30), 0.3),
+    lambda a, b, c: (torch.cat([real(1, c) - 1e30, real(b, c)]), 0.3),
     quick=True,
-    empty=False,
 )
 def scaled_softmax_of_a_masked_row(x, scale):
     return (x * scale).softmax(1), (x * scale).log_softmax(1)[:, 0]

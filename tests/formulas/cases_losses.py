@@ -48,7 +48,6 @@ def focal_loss(logits, target, alpha, gamma, reduction):
       return sum(exp(p) * (p - log_softmax(student / temperature, V))) / N
     """,
     lambda a, b, c: (real(a * b, c), real(a * b, c), unit() + 1),
-    empty=False,
 )
 def distillation(student, teacher, temperature):
     q, p = ((x / temperature).log_softmax(1) for x in (student, teacher))
@@ -97,7 +96,6 @@ def dice_loss(logits, labels):
       return (mean(rows) + mean(columns)) / 2
     """,
     lambda a, b, c: (real(b, c + 1), real(b, c + 1), 0.5),
-    empty=False,
 )
 def contrastive_loss(a, b, temperature):
     logits, own = F.normalize(a) @ F.normalize(b).T / temperature, torch.arange(len(a))
@@ -114,7 +112,6 @@ def contrastive_loss(a, b, temperature):
       return loss, logsumexp(logits, C) ** 2, sum(argmax(logits, C) == target)
     """,
     lambda a, b, c: (real(*[a] * (a > 1), c), below(c, *[a] * (a > 1)), unit(c), 0.1),
-    empty=False,
 )
 def smoothed_entropy(logits, target, weight, smoothing):
     loss = F.cross_entropy(
@@ -128,7 +125,7 @@ def smoothed_entropy(logits, target, weight, smoothing):
     (Tensor a, Tensor b, int dim=1, float eps=1e-08) -> Tensor
     compute: sum(a * b, dim) / (clamp(norm(a, dim), min=eps) * clamp(norm(b, dim), min=eps))
     """,
-    lambda a, b, c: (real(a, b, c), real(b, 1), a % 3 - 1, 1e-8),
+    lambda a, b, c: (real(a, b, c), real(a, b, c), a % 3 - 1, 1e-8),
     quick=True,
 )
 def cosine_similarity(a, b, dim, eps):
@@ -147,7 +144,6 @@ def cosine_similarity(a, b, dim, eps):
     compute: return norm(a - b, D), norm(a - b, D, p=1), norm(a - b, D, p=inf)
     """,
     lambda a, b, c: (real(2, a, c), real(2, b, c)),
-    half=False,
 )
 def distances(a, b):
     exact = "donot_use_mm_for_euclid_dist"
@@ -190,7 +186,6 @@ def two_dims(x, first, second):
       return spread, mean(x, dim), (x - mean(x, dim)) / spread
     """,
     lambda a, b, c: (real(a + 1, b, c + 1), [None, [0, -1], [2], []][a % 4], b % 2),
-    empty=False,
 )
 def standardise(x, dim, correction):
     dim = dim or None  # Torch's gradient of `var` is infinite for an empty list.
@@ -208,7 +203,6 @@ def standardise(x, dim, correction):
         (real(a, b, c) * 0.1 + 1).where(below(20, a, b, c) > 0, 0),
         [None, 0, -1][c % 3],
     ),
-    empty=False,
 )
 def summary(x, dim):
     if dim is None:
@@ -325,8 +319,6 @@ def adafactor_step(p, g, rows, columns, lr):
       return quantised, code
     """,
     lambda a, b, c: (real(c, b), real(a, b), unit(a), 0.75),
-    empty=False,
-    half=False,
 )
 def codebook_ema(x, codebook, usage, decay):
     code = torch.cdist(x, codebook).argmin(1)

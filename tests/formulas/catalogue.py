@@ -13,21 +13,20 @@ class Case(NamedTuple):
     """`arguments` takes three sizes. The kernels of a `quick` case are built in CI."""
 
     text: str
-    oracle: Callable
+    by_hand: Callable
     arguments: Callable
     quick: bool
-    # Whether the oracle takes sizes of zero, and holds for inputs of 16 bits.
+    # Whether the torch version takes sizes of zero. If not, the text is run as torch code.
     empty: bool
-    half: bool
 
 
-def case(text, arguments, quick=False, empty=True, half=True):
-    def add(oracle):
+def case(text, arguments, quick=False, empty=True):
+    def add(by_hand):
         head, _, rest = textwrap.dedent(text).strip().partition("\n")
-        entry = f"- func: formulas::{oracle.__name__}{head}\n"
+        entry = f"- func: formulas::{by_hand.__name__}{head}\n"
         entry += textwrap.indent(rest, "  ") + "\n"
-        CASES[oracle.__name__] = Case(entry, oracle, arguments, quick, empty, half)
-        return oracle
+        CASES[by_hand.__name__] = Case(entry, by_hand, arguments, quick, empty)
+        return by_hand
 
     return add
 

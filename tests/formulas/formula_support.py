@@ -8,8 +8,9 @@ import torch
 
 import runtime
 
-TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3}
-TOLERANCES[torch.bfloat16] = 3e-2
+# The 16-bit dtypes are rounded once, and get one unit in the last place.
+TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5}
+TOLERANCES |= {each: torch.finfo(each).eps for each in (torch.float16, torch.bfloat16)}
 BACK_ENDS = {"cpu": nullcontext, "emulated": runtime.emulate}
 
 
@@ -92,15 +93,20 @@ def outcome(function, op, arguments, layouts=None, exact=False, frozen=(), **bac
     return Outcome({name: x.detach() for name, x in found.items()}, differentiable)
 
 
-def assert_agree(ours, theirs, tolerance):
-    """Errors count against the largest element of their tensor, and at least 1."""
+def assert_agree(ours, theirs, tolerance=None):
+    """Without a `tolerance`, each tensor has that of its dtype.
+
+    Sums cancel, so errors count against the largest element of their tensor, and at
+    least 1.
+    """
     assert list(ours.tensors) == list(theirs.tensors)
     for label, found in ours.tensors.items():
         expected, options = theirs.tensors[label], {"rtol": 0, "atol": 0}
         if found.dtype in TOLERANCES and expected.is_floating_point():
+            allowed = tolerance or TOLERANCES[found.dtype]
             found, expected = found.double(), expected.double()
             sizes = expected.nan_to_num(0, 0, 0).abs().flatten().tolist()
-            options = {"rtol": tolerance, "atol": tolerance * max([1, *sizes])}
+            options["atol"] = allowed * max([1, *sizes])
         elif found.is_floating_point() and found.dtype == expected.dtype:
             found, expected = found.double(), expected.double()
         torch.testing.assert_close(
@@ -110,6 +116,14 @@ def assert_agree(ours, theirs, tolerance):
             msg=lambda text, label=label: f"{label}: {text}",
             **options,
         )
+
+
+def agree(one, other, tolerance=None):
+    try:
+        assert_agree(one, other, tolerance)
+    except AssertionError:
+        return False
+    return True
 
 
 def with_dtype(arguments, dtype):

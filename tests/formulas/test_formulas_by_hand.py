@@ -10,12 +10,12 @@ import torch
 from catalogue import CASES
 from formula_support import (
     BACK_ENDS,
-    TOLERANCES,
     Layouts,
     assert_agree,
     outcome,
     with_dtype,
 )
+from oracle import Oracle
 from unbuilt import Unbuilt
 
 import codegen
@@ -33,23 +33,27 @@ def _check(name, function, op, dtype, seed, sizes):
     case = CASES[name]
     torch.manual_seed(seed)
     arguments = with_dtype(case.arguments(*sizes), dtype)
-    expected = outcome(case.oracle, op, arguments, exact=True)
+    truth = case.by_hand if case.empty or all(sizes) else Oracle(case.text)
+    try:
+        expected = outcome(truth, op, arguments, exact=True)
+    except IndexError:
+        # An empty axis has no position to gather, and no extreme.
+        assert not all(sizes)
+        with pytest.raises(IndexError):
+            outcome(function, op, arguments)
+        return
     found = outcome(function, op, arguments, Layouts(seed or None))
     assert found.differentiable == expected.differentiable
-    dtypes = [x.dtype for x in found.tensors.values()]
-    assert_agree(found, expected, max(TOLERANCES.get(each, 0) for each in dtypes))
-
-
-def _all_sizes(name):
-    return SIZES + EMPTY_SIZES * CASES[name].empty
+    assert_agree(found, expected)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_reference_gradients_and_plan_match_torch(name):
+def test_reference_gradients_plan_and_oracle_match_torch(name):
     unbuilt = Unbuilt(CASES[name].text)
     versions = [unbuilt.reference, unbuilt.derived]
-    versions += [unbuilt.planned] * ("any[" not in CASES[name].text)
-    for seed, sizes in enumerate(_all_sizes(name)):
+    if "any[" not in CASES[name].text:
+        versions += [unbuilt.planned, Oracle(CASES[name].text)]
+    for seed, sizes in enumerate(SIZES + EMPTY_SIZES):
         for version in versions:
             _check(name, version, unbuilt.op, torch.float64, seed, sizes)
 
@@ -65,9 +69,8 @@ def test_reference_gradients_and_plan_match_torch(name):
 def test_kernels_match_torch(name, back_end):
     package = _package(CASES[name].quick)
     function, op = getattr(package, name), package._OPS[name]
-    dtypes = [torch.float32, torch.float64, torch.float32]
-    dtypes += [torch.bfloat16] * CASES[name].half
+    dtypes = [torch.float32, torch.float64, torch.float32, torch.bfloat16]
     with BACK_ENDS[back_end]():
-        for number, sizes in enumerate(_all_sizes(name)):
+        for number, sizes in enumerate(SIZES + EMPTY_SIZES):
             for turn, dtype in enumerate(dtypes):
                 _check(name, function, op, dtype, turn and 4 * number + turn, sizes)

@@ -35,10 +35,10 @@ BATCHES = _batches()
 _QUICK = ("rows_float_0", "rows_int64_0")
 
 
-def _call(key):
+def _call(key, dtype):
     row = PRIMITIVES[key]
     given = [f"{name}={key}_{name}" for name in samples.tensor_operands(key)]
-    constants = samples.NUMBERS.get(key, {}) | dict(row.fixed)
+    constants = samples.numbers(key, dtype) | dict(row.fixed)
     given += [f"{name}={value!r}" for name, value in constants.items()]
     return f"{row.name}({', '.join(given)})"
 
@@ -51,7 +51,7 @@ def _entry(name):
     return (
         f"- func: formulas::{name}({parameters}) -> ({', '.join(['Tensor'] * len(keys))})\n"
         f"  tensors: {{{classes}}}\n"
-        f"  compute: return {', '.join(map(_call, keys))}\n"
+        f"  compute: return {', '.join(_call(key, dtype) for key in keys)}\n"
     )
 
 
@@ -85,7 +85,7 @@ def _gradients(result, leaves):
 
 def _assert_close(found, expected, label):
     if not expected.is_floating_point():
-        assert torch.equal(found, expected), label
+        assert found.dtype == expected.dtype and found.equal(expected), label
         return
     tolerance = TOLERANCES[found.dtype]
     torch.testing.assert_close(
@@ -103,7 +103,8 @@ def _check_row(key, result, operands):
         name: x.detach().double().requires_grad_() if x.is_floating_point() else x
         for name, x in operands.items()
     }
-    expected = samples.torch_function(key, wide | samples.NUMBERS.get(key, {}))
+    numbers = samples.numbers(key, wide["input"].dtype)
+    expected = samples.torch_function(key, wide | numbers)
     _assert_close(result.detach(), expected.detach(), key)
     if not expected.requires_grad:
         return
@@ -113,22 +114,9 @@ def _check_row(key, result, operands):
         assert not any(gradient.any() for gradient in found)
         return
     wanted = _gradients(expected, list(wide.values()))
+    agreed = ~samples.is_disputed_tie(key, wide)
     for name, ours, theirs in zip(operands, found, wanted):
-        if key == "hardsigmoid":
-            # Torch's 1 / 6 is a float32 in every dtype.
-            ours = ours.float()
-        # Outside its domain a function has no gradient to agree on.
-        known = expected.isfinite() & theirs.isfinite() & _is_settled(key, wide)
-        _assert_close(ours[known], theirs[known], f"the gradient of {key}'s {name}")
-
-
-def _is_settled(key, operands):
-    """Torch's releases differ on who gets the gradient at a tie of these rows."""
-    ties = torch.zeros_like(operands["input"], dtype=torch.bool)
-    if key.startswith(("clamp", "fmax", "fmin")):
-        for one, other in itertools.combinations(operands.values(), 2):
-            ties |= one == other
-    return ~ties
+        _assert_close(ours[agreed], theirs[agreed], f"the gradient of {key}'s {name}")
 
 
 def test_every_public_row_is_in_an_op():

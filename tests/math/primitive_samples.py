@@ -43,7 +43,7 @@ _RANGES = {
 
 # Operands that torch takes only as Python numbers, each with a value to try.
 NUMBERS = {
-    "addcmul": {"value": 3},
+    "addcmul": {"value": 0.5},
     "addcdiv": {"value": 0.5},
     "logit_eps": {"eps": 0.25},
     "softplus": {"beta": 2.0, "threshold": 12.0},
@@ -51,7 +51,7 @@ NUMBERS = {
     "leaky_relu": {"negative_slope": 0.2},
     "elu": {"alpha": 1.5},
     "celu": {"alpha": 1.5},
-    "hardtanh": {"min_val": -2, "max_val": 1},
+    "hardtanh": {"min_val": -0.5, "max_val": 2.0},
     "hardshrink": {"lambd": 1.5},
     "softshrink": {"lambd": 1.5},
     "threshold": {"threshold": 0.5, "value": -2.0},
@@ -61,6 +61,12 @@ NUMBERS = {
     "nan_to_num_neginf": {"nan": 2.0, "neginf": -4.0},
     "nan_to_num_both": {"nan": 2.0, "posinf": 3.0, "neginf": -4.0},
 }
+# Beside integer tensors, torch takes only integers for these.
+_WHOLE_NUMBERS = {
+    "addcmul": {"value": 3},
+    "hardtanh": {"min_val": -2, "max_val": 1},
+    "threshold": {"threshold": 1, "value": -2},
+}
 
 _PRIVATE = {
     "_trigamma": lambda input: torch.polygamma(1, input),
@@ -69,6 +75,10 @@ _PRIVATE = {
     "_sqrt_flat_at_zero": lambda input: input.sqrt(),
     "_divide_by": lambda input, other, reciprocal: input / other,
 }
+
+
+def numbers(key, dtype):
+    return (NUMBERS if dtype.is_floating_point else _WHOLE_NUMBERS).get(key, {})
 
 
 def tensor_operands(key):
@@ -101,7 +111,7 @@ def dtypes(key):
 def _complete(key, operands):
     if key == "_divide_by":
         operands["reciprocal"] = 1 / operands["other"]
-    return operands | NUMBERS.get(key, {})
+    return operands | numbers(key, operands["input"].dtype)
 
 
 def typical(key, dtype, count):
@@ -155,4 +165,20 @@ def torch_function(key, operands):
         if hasattr(module, row.name)
     )
     fixed = {name: value for name, value in row.fixed.items() if value is not None}
-    return function(**operands, **fixed)
+    return with_true_slope(key, function(**operands, **fixed))
+
+
+def with_true_slope(key, result):
+    """Torch's hardsigmoid has the slope of a float32 1 / 6, which is 3e-8 too large."""
+    if key == "hardsigmoid" and result.requires_grad:
+        result.register_hook(lambda grad: grad / (6 * torch.tensor(1 / 6).item()))
+    return result
+
+
+def is_disputed_tie(key, operands):
+    """Where torch 2.14 shares a gradient that the table, like 2.13, gives to `input`."""
+    ties = torch.zeros_like(operands["input"], dtype=torch.bool)
+    if key.startswith(("clamp", "fmax", "fmin")) and torch.__version__ >= (2, 14):
+        for one, other in itertools.combinations(operands.values(), 2):
+            ties |= one == other
+    return ties

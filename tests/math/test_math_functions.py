@@ -87,22 +87,55 @@ def worst_nearby(errors, x):
     return errors.new_zeros(512).scatter_reduce(0, group, errors, "amax")[group]
 
 
-@rows(lambda key, dtype: dtype == torch.float32 and not is_exact(key, dtype))
-def test_float32_is_within_two_ulps_or_twice_torchs_error(harness, key, dtype):
-    parts = samples(key, dtype)
+def assert_accurate(key, compute):
+    """`compute` takes a form and the float32 operands."""
+    parts = samples(key, torch.float32)
     operands = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     exact = exact_value(key, operands)
-    torchs = ulps(torch_function(key, operands), exact)
-    allowed = (2 * worst_nearby(torchs, operands["input"])).clamp(min=2)
+    torchs = ulps(trusted(key, operands), exact)
+    # Where torch gives NaN for a number, that element is excused and no other.
+    nearby = worst_nearby(torchs.nan_to_num(posinf=0), operands["input"])
+    allowed = (2 * nearby.maximum(torchs)).clamp(min=LIBM_BOUNDS.get(key, 2))
+    if key.startswith("logaddexp"):
+        # The two terms cancel, so either side's worst case near 0 is a matter of luck.
+        allowed = allowed.where(exact.abs().nan_to_num(1) >= 0.5, 2 * allowed)
     for form in FORMS:
-        errors = ulps(harness.row(form, key, *operands.values()), exact)
-        errors *= 2 / LIBM_BOUNDS.get(key, 2)
-        if key.startswith("logaddexp"):
-            # The two terms cancel, so either side's worst case near 0 is a matter of luck.
-            errors *= exact.abs().nan_to_num(1).clamp(0.25, 1)
-        worst = (errors / allowed).nan_to_num(0).argmax()
-        at = [float(x[worst]) for x in operands.values()]
-        assert errors[worst] <= allowed[worst], (form, at)
+        wrong = ulps(compute(form, *operands.values()), exact) > allowed
+        assert not wrong.any(), (
+            form,
+            [x[wrong][:4].tolist() for x in operands.values()],
+        )
+
+
+@rows(lambda key, dtype: dtype == torch.float32 and not is_exact(key, dtype))
+def test_float32_is_within_two_ulps_or_twice_torchs_error(harness, key, dtype):
+    assert_accurate(key, lambda form, *operands: harness.row(form, key, *operands))
+
+
+@pytest.mark.parametrize(
+    "key, where, error",
+    [
+        ("exp", lambda x: x > 80, 4),
+        ("erfc", lambda x: x > 2, 5),
+        ("lgamma", lambda x: x > 4, 9),
+        ("logaddexp", lambda x, y: torch.logaddexp(x, y).abs() < 0.5, 9),
+        ("remainder", lambda x, y: x.abs() > 1e30, 4),
+        ("sinh", lambda x: x > 64, 4),
+    ],
+)
+def test_a_few_ulps_are_caught_where_an_allowance_applies(key, where, error):
+    def rounded(form, *operands):
+        named = dict(zip(PRIMITIVES[key].operands, operands))
+        return exact_value(key, named).float()
+
+    def planted(form, *operands):
+        right = rounded(form, *operands)
+        wrong = (right.view(torch.int32) + error).view(torch.float32)
+        return wrong.where(where(*operands) & wrong.isfinite(), right)
+
+    assert_accurate(key, rounded)
+    with pytest.raises(AssertionError):
+        assert_accurate(key, planted)
 
 
 @rows(lambda key, dtype: dtype.is_floating_point and not is_exact(key, dtype))

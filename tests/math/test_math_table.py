@@ -2,6 +2,7 @@
 
 import math
 import string
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,9 +13,11 @@ from primitive_samples import (
     NUMBERS,
     dtypes,
     edges,
+    is_disputed_tie,
     tensor_operands,
     torch_function,
     typical,
+    with_true_slope,
 )
 
 from codegen.formula.primitive import Typing
@@ -75,7 +78,7 @@ def by_the_table(key, operands):
 
 def by_spelling(key, operands):
     text = PRIMITIVES[key].torch.format(**{name: name for name in operands})
-    return eval(text, {"torch": torch, "F": F, **operands})
+    return with_true_slope(key, eval(text, {"torch": torch, "F": F, **operands}))
 
 
 def gradients(function, key, operands):
@@ -88,7 +91,7 @@ def gradients(function, key, operands):
 
 def assert_close(actual, expected, operands):
     assert actual.dtype == expected.dtype
-    close = actual.double().isclose(expected.double(), 1e-7, 1e-9, equal_nan=True)
+    close = actual.double().isclose(expected.double(), 1e-12, 1e-14, equal_nan=True)
     shown = [x for x in (*operands.values(), actual, expected) if torch.is_tensor(x)]
     assert close.all(), [x[~close][:4].tolist() for x in shown]
 
@@ -153,16 +156,22 @@ def test_round_takes_decimals_of_either_sign(decimals):
 @pytest.mark.parametrize("key", DIFFERENTIABLE)
 def test_gradients_are_autograds_at_ties_and_bounds_too(key):
     corners = edges(key, torch.float64, [*KINKS, 1000.0, -1000.0])
-    if key.startswith(("clamp", "fmax", "fmin")) and torch.__version__ >= (2, 14):
-        # Torch changed its rule for these ties; the next test pins the table's.
-        ordered = torch.stack([*corners.values()]).sort(0).values
-        untied = (ordered.diff(dim=0) != 0).all(0)
-        corners = {name: x[untied] for name, x in corners.items()}
+    if (disputed := is_disputed_tie(key, corners)).any():
+        # The next test pins the table's rule there.
+        corners = {name: x[~disputed] for name, x in corners.items()}
     for operands in (typical(key, torch.float64, 256), corners):
         expected = gradients(oracle_for_gradients, key, operands)
         for function in (by_the_table, by_spelling):
             for actual, wanted in zip(gradients(function, key, operands), expected):
                 assert_close(actual, wanted, operands)
+
+
+def test_a_slope_that_is_right_only_in_float32_is_caught(monkeypatch):
+    formula = f"relu6(input + 3) * {torch.tensor(1 / 6).item()}"
+    planted = replace(PRIMITIVES["hardsigmoid"], formula=formula)
+    monkeypatch.setitem(PRIMITIVES, "hardsigmoid", planted)
+    with pytest.raises(AssertionError):
+        test_gradients_are_autograds_at_ties_and_bounds_too("hardsigmoid")
 
 
 @pytest.mark.parametrize("key", ["clamp", "clamp_min", "clamp_max", "fmax", "fmin"])

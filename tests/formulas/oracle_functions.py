@@ -1,0 +1,209 @@
+"""The functions of the oracle: torch's own, and those of the manual that take axes."""
+
+import math
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from oracle_axes import Axis, axes_of, having
+
+
+def widened(tensor):
+    """In the dtype that the op computes in, which the oracle makes torch's default."""
+    if tensor.is_floating_point():
+        return tensor.to(torch.get_default_dtype())
+    return tensor if tensor.dtype == torch.bool else tensor.long()
+
+
+def _tensor(value, floats=None):
+    if isinstance(value, (int, float)):
+        return torch.tensor(value, dtype=floats if isinstance(value, float) else None)
+    return value
+
+
+def _pointwise(name, *args, **options):
+    """Torch's function. It also takes numbers where torch wants tensors."""
+    function = next(
+        getattr(module, name)
+        for module in (F, torch, torch.special)
+        if hasattr(module, name)
+    )
+    if not any(map(torch.is_tensor, [*args, *options.values()])):
+        return _pointwise(
+            name, _tensor(args[0], torch.float64), *args[1:], **options
+        ).item()
+    try:
+        return function(*args, **options)
+    except TypeError:
+        return function(*map(_tensor, args), **options)
+
+
+def _extreme(function, empty, x):
+    """The gradient goes to the first extreme."""
+    if x.shape[-1] == 0 and x.is_floating_point():
+        return x.sum(-1) + empty
+    return function(x, -1).values
+
+
+def _floating(x):
+    return x.to(torch.get_default_dtype())
+
+
+def _norm(x, p=2):
+    return torch.linalg.vector_norm(_floating(x), p if x.shape[-1] else 2, -1)
+
+
+def _counted(x):
+    return x.long() if x.dtype == torch.bool else x
+
+
+# Each works on the last dimension.
+_REDUCTIONS = {
+    "sum": lambda x: x.sum(-1),
+    "prod": lambda x: x.prod(-1),
+    "mean": lambda x: _floating(x).mean(-1),
+    "var": lambda x, correction=1: _floating(x).var(-1, correction=correction),
+    "std": lambda x, correction=1: _floating(x).std(-1, correction=correction),
+    "norm": _norm,
+    "amax": partial(_extreme, torch.max, -math.inf),
+    "amin": partial(_extreme, torch.min, math.inf),
+    "argmax": lambda x: _counted(x).argmax(-1),
+    "argmin": lambda x: _counted(x).argmin(-1),
+    "logsumexp": lambda x: x.logsumexp(-1),
+    "any": lambda x: x.any(-1),
+    "all": lambda x: x.all(-1),
+}
+_NORMALISING = {"softmax": torch.softmax, "log_softmax": torch.log_softmax}
+
+
+def _dots(x):
+    return {axis for axis in axes_of(x) if axis == "..." or isinstance(axis, int)}
+
+
+class _AxisFunctions:
+    def __init__(self, axes):
+        self._axes = axes
+
+    def _picked(self, x, picks):
+        """The axes of `x` that a reduction takes away."""
+        axes, gone = axes_of(x), set()
+        own = self._axes.dims(axes)
+        for pick in picks:
+            if isinstance(pick, Axis):
+                gone.add(pick.name)
+            elif pick is ...:
+                gone |= _dots(x)
+            elif own and pick is not None:
+                gone |= {
+                    own[dim] for dim in ([pick] if isinstance(pick, int) else pick)
+                }
+        return gone or axes
+
+    def _reduce(self, name, x, *picks, keepdim=False, **options):
+        x = self._axes.padded(x)
+        gone = self._picked(x, picks)
+        dims = self._axes.dims(gone, among=axes_of(x))
+        last = list(range(-len(dims), 0))
+        moved = x.movedim(dims, last)
+        kept = moved.shape[: x.dim() - len(dims)]
+        rows = moved.reshape(*kept, math.prod(x.shape[dim] for dim in dims))
+        if name in _NORMALISING:
+            found = _NORMALISING[name](_floating(rows), -1).reshape(moved.shape)
+            return having(found.movedim(last, dims), axes_of(x))
+        found = _REDUCTIONS[name](rows, **options).reshape([*kept, *[1] * len(dims)])
+        return having(
+            found.movedim(last, dims), axes_of(x) - (set() if keepdim else gone)
+        )
+
+    def size(self, *axes):
+        return math.prod(axes)
+
+    def arange(self, axis):
+        if axis is ...:
+            dots, rank = self._axes.all_dots(), self._axes.rank
+            places = torch.arange(dots.numel()).view(*dots, *[1] * rank)
+            return having(places, {"...", *range(-places.dim(), -rank)})
+        shape = [int(axis), *[1] * (-1 - axis.dims[0])]
+        return having(torch.arange(axis).view(shape), {axis.name})
+
+    def gather(self, x, axis, index, fill=None):
+        index, (dim,) = _tensor(index), axis.dims
+        axes = axes_of(x) - {axis.name} | axes_of(index)
+        x, index = self._axes.padded(x), self._axes.padded(index)
+        shape = torch.broadcast_shapes(x.sum(dim, True).shape, index.shape)
+        x = x.expand(*shape[:dim], int(axis), *shape[dim:][1:])
+        index = index.expand(shape)
+        inside = (index >= 0) & (index < axis)
+        if fill is None and not inside.all():
+            raise IndexError("an index is out of range")
+        # An index that is out of range reads a zero after the last position.
+        found = F.pad(x, [0, 0] * (-1 - dim) + [0, 1])
+        found = found.gather(dim, index.where(inside, int(axis)))
+        return having(found if fill is None else found.where(inside, fill), axes)
+
+    def scatter_sum(self, x, axis, index):
+        x, (dim,) = self._axes.padded(_counted(_tensor(x))), axis.dims
+        index = _tensor(index)
+        if ((index < 0) | (index >= axis)).any():
+            raise IndexError("an index is out of range")
+        gone = set(axes_of(index))
+        if "..." in gone:
+            gone |= _dots(x)
+        terms = torch.broadcast_tensors(x, index)[0]
+        dims = self._axes.dims(gone)
+        parts = [terms.where(index == place, 0) for place in range(max(axis, 1))]
+        parts = [part.sum(dims, True) if dims else part for part in parts]
+        found = torch.cat(parts, dim).narrow(dim, 0, int(axis))
+        return having(found, axes_of(x) - gone | {axis.name})
+
+    def unbind(self, x, axis):
+        parts = x.split(1, axis.dims[0])
+        return [having(part, axes_of(x) - {axis.name}) for part in parts]
+
+    def stack(self, parts, axis):
+        axes = {axis.name}.union(*map(axes_of, parts))
+        parts = [self._axes.padded(_tensor(part)) for part in parts]
+        return having(torch.cat(torch.broadcast_tensors(*parts), axis.dims[0]), axes)
+
+
+def stored(x, dtype):
+    """As `x.to(dtype)`, but integers and float8 saturate."""
+    if not x.is_floating_point() or dtype == torch.bool:
+        return x.to(dtype)
+    if dtype.is_floating_point:
+        most = torch.finfo(dtype).max
+        return (x.clamp(-most, most) if dtype.itemsize == 1 else x).to(dtype)
+    limits = torch.iinfo(dtype)
+    whole = x.long().where(x > limits.min, limits.min).where(x < limits.max, limits.max)
+    return whole.where(x == x, 0).to(dtype)
+
+
+def _cast(x, dtype):
+    x = _tensor(x)
+    found = widened(stored(x.detach(), dtype))
+    if x.requires_grad and found.is_floating_point():
+        # Gradients are rounded once, at the end.
+        found = found + (x - x.detach()).nan_to_num(0)
+    found = having(found, axes_of(x))
+    found.cast_to = dtype
+    return found
+
+
+_OTHERS = {
+    "cast": _cast,
+    "default": lambda x, value: value if x is None else x,
+    "detach": lambda x: x.detach() if torch.is_tensor(x) else x,
+}
+
+
+def functions(axes):
+    """Finds the function of a name."""
+    with_axes = _AxisFunctions(axes)
+
+    def find(name):
+        if name in _REDUCTIONS or name in _NORMALISING:
+            return partial(with_axes._reduce, name)
+        found = getattr(with_axes, name, None) or _OTHERS.get(name)
+        return found or partial(_pointwise, name)
+
+    return find
