@@ -20,6 +20,8 @@ from unbuilt import Unbuilt
 
 import codegen
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+
 SIZES = [(3, 5, 7), (1, 1, 1), (2, 4, 67), (4, 35, 2), (5, 2, 16)]
 EMPTY_SIZES = [(0, 3, 2), (3, 0, 2), (2, 3, 0)]
 
