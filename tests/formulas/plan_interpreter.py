@@ -85,7 +85,8 @@ class Interpreter:
     def uniform(self, node):
         match node.op:
             case "scalar":
-                value = self.values[node.attr] or 0
+                value = self.values[node.attr]
+                value = 0 if value is None else value
             case "size":
                 value = self.call.size(*node.attr)
             case "present":

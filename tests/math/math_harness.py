@@ -15,9 +15,7 @@ from codegen.formula.primitives import PRIMITIVES
 
 HERE = Path(__file__).parent
 INCLUDE = HERE.parents[1] / "runtime" / "include"
-FLAGS = (
-    "-std=c++17 -O2 -fno-math-errno -ffp-contract=fast -Wall -Wextra -Werror".split()
-)
+FLAGS = "-std=c++17 -O2 -fno-math-errno -ffp-contract=off -Wall -Wextra -Werror".split()
 _AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
 ISA_FLAGS = {
     "generic": [],

@@ -43,6 +43,8 @@ _RANGES = {
 
 # Operands that torch takes only as Python numbers, each with a value to try.
 NUMBERS = {
+    "add_alpha": {"alpha": 0.5},
+    "sub_alpha": {"alpha": -0.25},
     "addcmul": {"value": 0.5},
     "addcdiv": {"value": 0.5},
     "logit_eps": {"eps": 0.25},
@@ -63,6 +65,8 @@ NUMBERS = {
 }
 # Beside integer tensors, torch takes only integers for these.
 _WHOLE_NUMBERS = {
+    "add_alpha": {"alpha": 3},
+    "sub_alpha": {"alpha": -2},
     "addcmul": {"value": 3},
     "hardtanh": {"min_val": -2, "max_val": 1},
     "threshold": {"threshold": 1, "value": -2},
@@ -73,6 +77,7 @@ _PRIVATE = {
     "_softplus": lambda input: F.softplus(input, threshold=40),
     "_clamp_finite": lambda input: torch.nan_to_num(input, NAN),
     "_sqrt_flat_at_zero": lambda input: input.sqrt(),
+    "_inverse_square": lambda input: input**-2,
     "_divide_by": lambda input, other, reciprocal: input / other,
 }
 

@@ -41,6 +41,7 @@ def test_device_code_compiles_without_warnings_or_spills(tmp_path, arch):
     flags = [
         "-std=c++17",
         f"-arch={arch}",
+        "--fmad=false",
         "-Werror=all-warnings",
         "-Xcompiler=-Wall,-Werror",
     ]

@@ -49,12 +49,13 @@ def evaluate(text, names):
 
 
 class ByTheTable(torch.autograd.Function):
-    """Torch's value, with the row's derivatives."""
+    """The value of the row's formula, or else torch's, with the row's derivatives."""
 
     @staticmethod
     def forward(context, key, *operands):
         names = dict(zip(PRIMITIVES[key].operands, operands, strict=True))
-        result = torch_function(key, names)
+        formula = PRIMITIVES[key].formula
+        result = evaluate(formula, names) if formula else torch_function(key, names)
         context.key, context.names = key, {**names, "result": result.clone()}
         return result
 
@@ -67,7 +68,7 @@ class ByTheTable(torch.autograd.Function):
 
 def apply(key, operands):
     row, operands = PRIMITIVES[key], [tensor(x) for x in operands]
-    if row.formula:
+    if row.formula and not row.derivatives:
         return evaluate(row.formula, dict(zip(row.operands, operands, strict=True)))
     return ByTheTable.apply(key, *operands)
 
@@ -114,7 +115,8 @@ def test_a_row_is_well_formed(key):
         fields = {field for _, field, _, _ in string.Formatter().parse(text or "")}
         assert fields <= {*row.operands, None}
     twins = [other for other in PRIMITIVES.values() if other.name == row.name]
-    assert [other.fixed for other in twins].count(row.fixed) == 1
+    forms = [(other.fixed, other.operands) for other in twins]
+    assert forms.count((row.fixed, row.operands)) == 1
 
 
 def test_aliases_are_torchs_own():
