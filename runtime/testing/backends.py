@@ -22,14 +22,18 @@ class Backend:
     multiprocessors: int = 1
     # The emulated kernels that have run.
     launched: set[str] = field(default_factory=set)
+    # The emulator cannot run a hand-written forward, so the CPU's stands in for it.
+    only_backward: bool = False
+    # What the calls so far had to leave unjudged, for the summary of the run.
+    gaps: set[str] = field(default_factory=set)
 
     @property
     def device(self) -> str:
         return "cuda" if self.name == "cuda" else "cpu"
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        if self.name != "emulated":
+    def running(self, backward: bool = False) -> Iterator[None]:
+        if self.name != "emulated" or (self.only_backward and not backward):
             with thread_count(self.threads):
                 yield
             return
@@ -38,9 +42,9 @@ class Backend:
         self.launched.update(launch.kernel for launch in report.launches)
 
     def is_hand_written(self, subject: Subject) -> bool:
-        if self.name == "emulated":
+        if self.name == "emulated" and not self.only_backward:
             return not subject.op.has_formula
-        return self.name.upper() in subject.hints.dispatch
+        return self.device.upper() in subject.hints.dispatch
 
 
 @contextmanager

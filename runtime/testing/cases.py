@@ -12,7 +12,7 @@ import torch
 from runtime.ops.call import DOTS
 
 from .layouts import LAYOUTS
-from .shapes import Case, free_axes
+from .shapes import Case, free_axes, int_and_float
 from .subject import Subject
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -35,7 +35,7 @@ _WIDTHS = (4, 8, 16, 32, 64, 128, 256)
 _LONG_WIDTHS = (512, 1024, 2048, 4096, 8192, 16384)
 _OFF_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "float": (0.3, 1.7),
-    "Scalar": (0.3, 1.7),
+    "Scalar": (0.3, 1.7, 2, 3),
     "int": (0, 1, 2),
     "SymInt": (0, 1, 2),
     "bool": (False, True),
@@ -184,6 +184,11 @@ def scalars(subject: Subject) -> Iterator[Case]:
             *([False, True] if argument.type == "bool" else []),
             *([None] if argument.optional and not argument.tensor else []),
         ]
+        if argument.type == "Scalar":
+            # An integer and a float may take different paths.
+            if name not in hints.values:
+                values = [*values, 3, 0.3]
+            values = [each for value in values for each in int_and_float(value)]
         for value in values:
             yield Case(scalars={name: value}, seed=next(seeds))
     for path in range(len(op.paths)):
@@ -201,6 +206,15 @@ def off_defaults(subject: Subject) -> Iterator[Case]:
             for value in _OFF_DEFAULTS.get(argument.type, ()):
                 yield Case(scalars={name: value}, elements=40)
     yield Case(values="spread", elements=400)
+
+
+def extremes() -> Iterator[Case]:
+    kinds = itertools.product(
+        ("whole", "large", "offset"), FLOATS[:2], ("contiguous", "transposed")
+    )
+    for seed, (values, dtype, layout) in enumerate(kinds):
+        yield varied(seed, values=values, dtype=dtype, layout=layout, elements=400)
+    yield Case(values="huge", elements=400)
 
 
 def large(subject: Subject, elements: int) -> Iterator[Case]:

@@ -13,13 +13,13 @@ from .oracle import is_computed
 
 # Any element may be off by so many epsilons of its own size and of its tensor's median.
 _EPSILONS = 16
-# Or by so many times the furthest that a witness strays.
+# Or by so many times the furthest that a noisy run strays.
 _SPREADS = 3
 _ENOUGH_TO_TELL_A_POLE = 16
 
 
 class Comparison:
-    """`wrong` marks the elements that no witness has excused yet."""
+    """`wrong` marks the elements that are outside the tolerance so far."""
 
     def __init__(self, found: Tensor, truth: Tensor, accumulation: torch.dtype) -> None:
         self.dtype = found.dtype
@@ -29,11 +29,15 @@ class Comparison:
         if is_computed(self.dtype):
             self.allowed = _rounding(self.truth, self.dtype, accumulation)
         self.error = (self.found - self.truth).abs()
+        if self.dtype == torch.float16:
+            # An infinity may be a float32 that lay just past the largest float16.
+            largest = torch.finfo(self.dtype).max
+            self.error = (self.found.clamp(-largest, largest) - self.truth).abs()
         self.wrong = ~self._equals(truth, found)
         if is_computed(self.dtype):
             self.wrong &= ~(self.error <= self.allowed)
         self._original = found
-        self._heard, self._smaller = 0, torch.zeros((), dtype=torch.int64)
+        self._runs, self._smaller = 0, torch.zeros((), dtype=torch.int64)
 
     def _equals(self, other: Tensor, found: Tensor) -> Tensor:
         if not self.dtype.is_floating_point:
@@ -41,31 +45,37 @@ class Comparison:
         rounded = other.to(self.dtype).double()
         return (self.found == rounded) | (self.found.isnan() & rounded.isnan())
 
-    def excuse(self, elements: Tensor) -> None:
+    def allow(self, elements: Tensor) -> None:
         self.wrong &= ~elements
 
-    def hear_of_other(self, witness: Tensor, its_truth: Tensor) -> None:
-        """A witness of other code, which may be wrong: only how far it strays counts."""
-        values, centre = _numbers(witness), _numbers(its_truth)
-        same = (values == centre) | (values.isnan() & centre.isnan())
-        self._widen((values - centre).abs().masked_fill(same, 0))
-
-    def _widen(self, strays: Tensor) -> None:
-        self.spread = torch.maximum(self.spread, strays.nan_to_num(math.inf, math.inf))
+    def widen_by(self, errors: Tensor) -> None:
+        self.spread = torch.maximum(self.spread, errors)
         near = self.error <= self.allowed + _SPREADS * self.spread
-        # Where rounding decides between a number and none, anything may come out.
-        self.excuse((near & (self.spread > 0)) | self.spread.isinf())
+        self.allow(near & (self.spread > 0))
 
-    def hear(self, witness: Tensor) -> None:
-        values = _numbers(witness)
-        same = (values == self.truth) | (values.isnan() & self.truth.isnan())
-        self._widen((values - self.truth).abs().masked_fill(same, 0))
-        self.excuse(self._equals(witness, self._original))
+    def widen_as(self, run: Tensor, centre: Tensor) -> None:
+        """For a noisy run of other code, which may be wrong: `centre` is its own truth."""
+        values, centre = _numbers(run), _numbers(centre)
+        same = (values == centre) | (values.isnan() & centre.isnan())
+        strays = (values - centre).abs().masked_fill(same, 0)
+        self.widen_by(strays.nan_to_num(0.0, 0.0))
+        # Rounding decides here between a number and none. A number must still be near
+        # the truth, if that is one.
+        is_unbounded = values.isfinite() | ~self.found.isfinite()
+        self.allow(~strays.isfinite() & is_unbounded)
+
+    def widen(self, run: Tensor, overflowed: bool = False) -> None:
+        """Lets through what rounding did to this noisy run of the truth."""
+        self.widen_as(run, self.truth)
+        self.allow(self._equals(run, self._original))
+        if overflowed or not is_computed(self.dtype):
+            return
         # On a pole most errors lead far down, but a small one may lead up without bound.
-        self._heard += 1
-        self._smaller = self._smaller + (values.abs() < self.truth.abs() / 2)
-        if self._heard >= _ENOUGH_TO_TELL_A_POLE and is_computed(self.dtype):
-            self.excuse(self._smaller > 0.6 * self._heard)
+        size = _numbers(run).abs()
+        self._runs += 1
+        self._smaller = self._smaller + ((size > 0) & (size < self.truth.abs() / 2))
+        if self._runs >= _ENOUGH_TO_TELL_A_POLE:
+            self.allow(self._smaller > 0.6 * self._runs)
 
     @property
     def passes(self) -> bool:

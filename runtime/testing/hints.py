@@ -37,3 +37,13 @@ class Hints(NamedTuple):
     scatters: bool = False
     # The generated CUDA kernels.
     kernels: tuple[str, ...] = ()
+
+    @property
+    def backward_kernels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.kernels if name.startswith("backward"))
+
+    @property
+    def emulates_forward(self) -> bool:
+        """Whether the forward that the emulator runs is the one that a GPU would."""
+        is_generated = not self.dispatch or self.kernels != self.backward_kernels
+        return is_generated and "CUDA" not in self.dispatch

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 def _names(text: str) -> frozenset[str]:
@@ -24,12 +24,12 @@ def _names(text: str) -> frozenset[str]:
 # They move or pick values, so ties among inputs stay ties.
 _EXACT = _names("""
     _to_copy _unsafe_view abs amax amin argmax argmin cat ceil clamp clamp_max clamp_min
-    clone constant_pad_nd copysign flip floor fmax fmin gather hardtanh hardtanh_backward
+    clone constant_pad_nd copy copysign fill flip floor fmax fmin gather hardtanh hardtanh_backward
     index index_select masked_fill masked_scatter masked_scatter_backward masked_select
     max maximum min minimum nan_to_num neg relu repeat roll round scatter select_backward
     sgn sign slice_backward sort stack threshold_backward topk trunc where
     arange empty empty_like empty_strided full full_like new_empty new_empty_strided
-    new_full new_ones new_zeros ones ones_like scalar_tensor zeros zeros_like
+    new_full new_ones new_zeros ones ones_like scalar_tensor zero zeros zeros_like
     """)
 _EXACT_ON_WHOLE_NUMBERS = _names("add sub rsub mul sum")
 # They cancel inside, so their error follows their first input, not their result.
@@ -47,13 +47,22 @@ class Noise(TorchDispatchMode):
     A number below `tiny` errs as much as `tiny` does, as a subnormal one would.
     """
 
-    def __init__(self, size: float, tiny: float, dtype: torch.dtype, seed: int) -> None:
+    def __init__(
+        self,
+        size: float,
+        tiny: float,
+        dtype: torch.dtype,
+        seed: int,
+        overflows: bool = True,
+    ) -> None:
         super().__init__()
+        self.overflows = overflows
         self.size, self.tiny, self.dtype = size, tiny, dtype
         self.random = random.Random(seed // 2)
         # Runs come in mirrored pairs, so both sides of a step are seen early.
         self.sign = 1 if seed % 2 else -1
         self.seen: set[str] = set()
+        self.overflowed = False
 
     def _units(self, like: Tensor) -> Tensor:
         """Numbers from -1 to 1. Drawing new ones would be most of a run's time."""
@@ -80,13 +89,15 @@ class Noise(TorchDispatchMode):
         self.seen.add(name)
         if name in _SERIAL:
             return func(args[0], *self._terms(args), **kwargs)
+        if func._schema.is_mutable:
+            return self._in_place(name.removeprefix("_foreach_"), func, args, kwargs)
         out = func(*args, **kwargs)
         first = out[0] if isinstance(out, (tuple, list)) and out else out
         if not isinstance(first, Tensor) or first.dtype != torch.float64:
             return out
         if name == "_to_copy" and not args[0].is_floating_point():
             return out.to(self.dtype).double()
-        if name in _EXACT or func.is_view or func._schema.is_mutable:
+        if name in _EXACT or func.is_view:
             return out
         is_square = name == "pow" and isinstance(args[1], float | int) and args[1] == 2
         if name in _EXACT_ON_WHOLE_NUMBERS or is_square:
@@ -98,6 +109,22 @@ class Noise(TorchDispatchMode):
         return tree_map_only(
             Tensor, lambda x: self._rounded(x, args[0] if cancels else None), out
         )
+
+    def _in_place(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        """A `reference` may compute in the arguments that it writes."""
+        is_exact = name in _EXACT or torch.Tag.inplace_view in func.tags
+        if is_exact or not func.overloadpacket.__name__.endswith("_"):
+            return func(*args, **kwargs)
+        targets = [t for t in tree_leaves(args[0]) if t.dtype == torch.float64]
+        olds = [target.clone() for target in targets]
+        out = func(*args, **kwargs)
+        for target, old in zip(targets, olds):
+            operands = (target, old, *args[1:])
+            if name not in _EXACT_ON_WHOLE_NUMBERS or not all(map(_is_whole, operands)):
+                source = old if name in _CANCELLING else None
+                # Through `data`, so that the version stays the one that autograd saved.
+                target.data.copy_(self._rounded(target, source))
+        return out
 
     def _terms(self, args: Any) -> Any:
         terms = max(a.numel() for a in args[1:] if isinstance(a, Tensor))
@@ -113,7 +140,8 @@ class Noise(TorchDispatchMode):
         limits, size = torch.finfo(self.dtype), x.abs()
         if self.sign > 0:
             x.masked_fill_(size < limits.tiny, 0)
-        if x.numel() and not size.max() <= limits.max:
+        if self.overflows and x.numel() and not size.max() <= limits.max:
+            self.overflowed |= bool(((size > limits.max) & size.isfinite()).any())
             x.mul_(torch.where(size > limits.max, math.inf, 1.0))
         return x
 

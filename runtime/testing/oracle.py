@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from runtime.ops.call import Call
 from runtime.ops.conversion import stored
 from runtime.ops.frame import Frame
+from runtime.ops.gradient_frame import GradientFrame
 
 from .noise import Noise
 from .outcome import Incoming, Outcome, observe
+from .reference import run_reference
 from .samples import moved
 from .subject import Arguments, Subject, as_tuple
 
 _NOISY_RUNS = 32
 # In units of the accumulation dtype's epsilon: a long sum, or a polynomial, errs by a few.
 _NOISE = 16
+# A hand-written kernel may add one term after another. That shows past this length.
+_SERIAL_LENGTH = 1025
 # Torch 2.14 changed their gradients at an exact tie. The kernels follow 2.13.
 _CHANGED_AT_TIES = {"clamp", "clamp_min", "clamp_max", "fmax", "fmin"}
 
@@ -27,6 +32,11 @@ _CHANGED_AT_TIES = {"clamp", "clamp_min", "clamp_max", "fmax", "fmin"}
 def is_computed(dtype: torch.dtype) -> bool:
     """Whether it is one of the four floats. Others are compared as whole steps."""
     return dtype.is_floating_point and dtype.itemsize > 1
+
+
+class NoisyRun(NamedTuple):
+    outcome: Outcome
+    overflowed: bool = False
 
 
 class _Unrounded(Call):
@@ -51,15 +61,83 @@ class Oracle:
         self.by_reference = by_reference or subject.formula is None
         self.call = subject.bind(arguments)
         self.accumulation = self.call.dtype("acc")
-        # In float64 the truth is no finer than the kernel, and torch's sums are plain.
         sizes = [size for shape in self.call.shapes.values() for size in shape]
-        is_wide = self.accumulation == torch.float64
-        self.slack = max(max(sizes, default=0) / 64, 1) if is_wide else 1
+        self.slack = 1.0
+        if self.accumulation == torch.float64:
+            # The truth is no finer than the kernel, and torch's sums are plain.
+            self.slack = max([1, *(size / 64 for size in sizes)])
+        elif subject.formula is None:
+            self.slack = max([1, *(size / _SERIAL_LENGTH for size in sizes)])
 
     def truth(self) -> Outcome:
         return self._observe(self._widened())
 
-    def witnesses(self, coarse: bool = False, kinks: bool = False) -> Iterator[Outcome]:
+    def slope(self, name: str, at: tuple[int, ...]) -> float:
+        """One element of a gradient, by forward mode.
+
+        That ignores a NaN in the arm that `where` leaves out, as autograd does not.
+        """
+        assert self.incoming is not None
+        arguments, total = self._widened(), 0.0
+        tangent = torch.zeros_like(arguments[name])
+        tangent[at] = 1
+        with forward_ad.dual_level():
+            arguments[name] = forward_ad.make_dual(arguments[name], tangent)
+            for place, dual in enumerate(as_tuple(self._function(arguments))):
+                result, change = forward_ad.unpack_dual(dual)
+                grad = None if change is None else self.incoming(place, result)
+                if change is not None and grad is not None:
+                    total += float((grad * change).sum())
+        return total
+
+    def errors_from_results(self) -> dict[str, Tensor]:
+        """How far each `backward` formula moves when the results are off by a rounding.
+
+        It may cancel where the derivative does not, as `1 - result` does. A formula
+        that magnifies the rounding gets no more than one that cancels.
+        """
+        results, dtypes = self.truth().results, self._result_dtypes()
+        least = _NOISE * torch.finfo(self.accumulation).eps
+        exact = self._backward_from(results)
+        errors = {name: torch.zeros_like(value) for name, value in exact.items()}
+        for seed in range(_NOISY_RUNS // 4):
+            rounded, share = list(results), least
+            for place, dtype in enumerate(dtypes):
+                if is_computed(dtype):
+                    limits = torch.finfo(dtype)
+                    noise = Noise(max(least, limits.eps), limits.tiny, dtype, seed)
+                    rounded[place] = noise.blurred(results[place])
+                    share = max(share, noise.size)
+            for name, value in self._backward_from(rounded).items():
+                size = exact[name].abs().nan_to_num(0.0, 0.0)
+                most = 4 * share * float(size.max()) if size.numel() else 0
+                moved_by = (value - exact[name]).abs().nan_to_num(0.0, 0.0)
+                errors[name] = torch.maximum(errors[name], moved_by.clamp_max(most))
+        return errors
+
+    def _backward_from(self, results: Sequence[Tensor]) -> dict[str, Tensor]:
+        assert self.incoming is not None
+        arguments = self._widened()
+        call = self.subject.bind(self.arguments)
+        call.dtypes = {name: arguments[name].dtype for name in call.dtypes}
+        grads = [
+            self.incoming(place, result) if reached else None
+            for place, (result, reached) in enumerate(zip(results, call.path.sources))
+        ]
+        own = [name for name in self.wanted if name in self.subject.hints.backward]
+        frame = GradientFrame(call, own, grads)
+        frame.dtype = torch.float64
+        return self.subject.gradients(frame, *grads, *arguments.values(), *results)
+
+    def coarsest(self) -> tuple[float, float]:
+        """The largest epsilon, and least normal number, of the call's dtypes."""
+        dtypes = [self.accumulation, *self.call.dtypes.values(), *self._result_dtypes()]
+        limits = [torch.finfo(dtype) for dtype in dtypes if is_computed(dtype)]
+        return max(each.eps for each in limits), max(each.tiny for each in limits)
+
+    def noisy_runs(
+        self, coarse: bool = False, kinks: bool = False
+    ) -> Iterator[NoisyRun]:
         """Outcomes that rounding alone could have led to.
 
         `coarse` code may round to the inputs' dtypes on its way. With `kinks`, either
@@ -67,24 +145,29 @@ class Oracle:
         """
         size, tiny = _NOISE * self.slack * torch.finfo(self.accumulation).eps, 0.0
         if coarse:
-            dtypes = [*self.call.dtypes.values(), *self._result_dtypes()]
-            for limits in map(torch.finfo, filter(is_computed, dtypes)):
-                size, tiny = max(size, limits.eps), max(tiny, limits.tiny)
+            eps, tiny = self.coarsest()
+            size = max(size, eps)
         for seed in range(_NOISY_RUNS):
-            noise, arguments = (
-                Noise(size, tiny, self.accumulation, seed),
-                self._widened(),
-            )
-            for name, value in arguments.items():
-                if kinks and isinstance(value, Tensor) and is_computed(value.dtype):
-                    arguments[name] = value + noise.error(value.abs() + 1e-20)
-            with noise:
-                outcome = self._observe(arguments)
-            yield outcome
+            noise = Noise(size, tiny, self.accumulation, seed)
+            yield NoisyRun(self._noisy(noise, kinks), noise.overflowed)
+            if noise.overflowed:
+                # It says nothing of how far code that avoids the overflow may stray.
+                unbounded = Noise(size, tiny, self.accumulation, seed, overflows=False)
+                yield NoisyRun(self._noisy(unbounded, kinks))
             if torch.__version__ >= "2.14" and noise.seen & _CHANGED_AT_TIES:
-                kinks = True
+                if self.wanted and not kinks and not self.by_reference:
+                    gradients = self._noisy(noise, kinks=True).gradients
+                    yield NoisyRun(Outcome((), {}, gradients), noise.overflowed)
             if seed == 1 and not self.by_reference:
-                yield self._as_torch_would()
+                yield NoisyRun(self._as_torch_would(), noise.overflowed)
+
+    def _noisy(self, noise: Noise, kinks: bool) -> Outcome:
+        arguments = self._widened()
+        for name, value in arguments.items():
+            if kinks and isinstance(value, Tensor) and is_computed(value.dtype):
+                arguments[name] = value + noise.error(value.abs() + 1e-20)
+        with noise:
+            return self._observe(arguments)
 
     def _result_dtypes(self) -> list[torch.dtype]:
         return [self.call.result_dtype(n) for n in range(len(self.subject.op.results))]
@@ -107,8 +190,11 @@ class Oracle:
         return dtype.is_floating_point if widens_all else is_computed(dtype)
 
     def _observe(self, arguments: Arguments) -> Outcome:
-        function = self._reference if self.by_reference else self._formula
+        function = self._function
         return observe(self.subject, function, arguments, self.wanted, self.incoming)
+
+    def _function(self, arguments: Arguments) -> Any:
+        return (self._reference if self.by_reference else self._formula)(arguments)
 
     def _formula(self, arguments: Arguments) -> Any:
         call = _Unrounded(self.subject.op)
@@ -118,14 +204,7 @@ class Oracle:
         return self.subject.formula(frame, *arguments.values())
 
     def _reference(self, arguments: Arguments) -> Any:
-        assert self.subject.hints.reference is not None
-        found = as_tuple(self.subject.hints.reference(*arguments.values()))
-        dtypes = self._result_dtypes()
-        if dtypes and len(found) != len(dtypes):
-            raise AssertionError(
-                f"{self.subject.name}: `reference` gives {len(found)} result(s), "
-                f"but the op has {len(dtypes)}"
-            )
+        found, dtypes = run_reference(self.subject, arguments), self._result_dtypes()
         return [
             result.double() if is_computed(dtype) else stored(result, dtype)
             for result, dtype in zip(found, dtypes)

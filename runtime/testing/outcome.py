@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,15 +40,18 @@ def observe(
     arguments: Mapping[str, Any],
     wanted: Sequence[str] = (),
     incoming: Incoming | None = None,
+    running: Callable[[bool], AbstractContextManager[Any]] = nullcontext,
 ) -> Outcome:
-    """Calls `function`, which may write to `arguments`, and differentiates it."""
+    """Calls `function`, which may write to `arguments`, and differentiates it.
+
+    `running(False)` surrounds the forward, and `running(True)` the backward.
+    """
     leaves = {name: arguments[name].detach().requires_grad_() for name in wanted}
-    with torch.enable_grad():
+    with torch.enable_grad(), running(False):
         results = as_tuple(function({**arguments, **leaves}))
-    names = [a.name for a in subject.op.arguments if a.written]
     outcome = Outcome(
         tuple(result.detach() for result in results),
-        {name: arguments[name] for name in names if arguments[name] is not None},
+        {n: arguments[n] for n in subject.written if arguments[n] is not None},
     )
     outputs, grads = [], []
     for place, result in enumerate(results):
@@ -58,7 +62,8 @@ def observe(
     found: Sequence[Tensor | None] = [None] * len(leaves)
     if outputs and leaves:
         inputs = list(leaves.values())
-        found = torch.autograd.grad(outputs, inputs, grads, allow_unused=True)
+        with running(True):
+            found = torch.autograd.grad(outputs, inputs, grads, allow_unused=True)
     for (name, leaf), gradient in zip(leaves.items(), found):
         outcome.gradients[name] = (
             torch.zeros_like(leaf) if gradient is None else gradient

@@ -5,18 +5,24 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import os
-from collections.abc import Callable
+import runpy
+from collections.abc import Callable, Generator
+from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import pytest
 import torch
 
 from .backends import Backend, thread_count
+from .hints import Hints
 from .refusals import NotShown
 from .subject import Subject, import_directory
+from .summary import Record, Summary
+from .values import Claim
 
-Claim = Callable[[Subject, Backend], None]
+_EMULATED_BACKWARD = "emulated_backward"
 
 
 class Tested:
@@ -26,6 +32,8 @@ class Tested:
 
     def __init__(self, file: str, name: str) -> None:
         self.directory, self.name = Path(file).resolve().parents[1], name
+        self.hints = _hints(self.directory)[name]
+        self.gaps: set[str] = set()
         self._subject: Subject | None = None
 
     def check(self, claim: Claim, backend: str) -> None:
@@ -33,17 +41,40 @@ class Tested:
         # The package is built by the first test that runs, not by collection.
         if self._subject is None:
             self._subject = Subject(import_directory(self.directory), self.name)
+        chosen = Backend(backend, gaps=self.gaps)
+        if backend == _EMULATED_BACKWARD:
+            chosen.name, chosen.only_backward = "emulated", True
         try:
             with thread_count(1):
-                claim(self._subject, Backend(backend))
+                claim(self._subject, chosen)
         except NotShown as reason:
             pytest.skip(str(reason))
+        if chosen.only_backward and not chosen.launched:
+            pytest.skip("its CUDA forward, which the emulator cannot run")
 
 
-def backends(*names: str) -> pytest.MarkDecorator:
-    """Runs a test on each of these. `cuda` is left out where there is no GPU."""
-    present = [name for name in names if name != "cuda" or torch.cuda.is_available()]
-    return pytest.mark.parametrize("backend", present)
+@cache
+def _hints(directory: Path) -> dict[str, Hints]:
+    return runpy.run_path(str(directory / "_samples.py"))["HINTS"]
+
+
+def backends(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Runs a test of the module's `op` on each of these that can run its kernels."""
+
+    def parametrize(test: Callable[..., None]) -> Callable[..., None]:
+        hints: Hints = test.__globals__["op"].hints
+        present: list[Any] = []
+        for name in names:
+            if name == "emulated" and not hints.emulates_forward:
+                present += [_EMULATED_BACKWARD] if hints.backward_kernels else []
+            elif name != "cuda" or torch.cuda.is_available():
+                present.append(name)
+        if not present:
+            skip = pytest.mark.skip(reason="the tests that need a GPU")
+            present = [pytest.param("cuda", marks=skip)]
+        return pytest.mark.parametrize("backend", present)(test)
+
+    return parametrize
 
 
 class _ModuleByPath(pytest.Module):
@@ -60,11 +91,44 @@ class _ModuleByPath(pytest.Module):
         return module
 
 
-def pytest_pycollect_makemodule(
-    module_path: Path, parent: pytest.Collector
-) -> pytest.Module:
-    for node in parent.listchain():
-        if isinstance(node, pytest.Package) and node.path == module_path.parents[1]:
-            # It would import the package by its folder's name, which may be no name.
-            vars(node)["setup"] = lambda: None
-    return _ModuleByPath.from_parent(parent, path=module_path)
+class _Hooks:
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> pytest.Module | None:
+        package = module_path.parent.parent
+        if not all((package / name).is_file() for name in ("_ops.py", "_samples.py")):
+            return None
+        for node in parent.listchain():
+            if isinstance(node, pytest.Package) and node.path == package:
+                # It would import the package by its folder's name, which may be no name.
+                vars(node)["setup"] = lambda: None
+        return _ModuleByPath.from_parent(parent, path=module_path)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        op = getattr(getattr(item, "module", None), "op", None)
+        if isinstance(op, Tested) and isinstance(item, pytest.Function):
+            vars(report)["opmill"] = Record(
+                package=str(op.directory),
+                op=op.name,
+                backend=str(item.callspec.params["backend"]),
+                dispatch=list(op.hints.dispatch),
+                gaps=sorted(op.gaps),
+            )
+        return report
+
+
+@pytest.hookimpl(specname="pytest_configure")
+def pytest_configure(config: pytest.Config) -> None:
+    """Several packages' `conftest.py` may ask for the plugins. One of each serves all."""
+    if not config.pluginmanager.has_plugin("opmill"):
+        config.pluginmanager.register(_Hooks(), "opmill")
+        config.pluginmanager.register(Summary(), "opmill-summary")
+
+
+# The one name that the `conftest.py` of a package from opmill 0.1.0 imports. `specname`
+# makes it the same hook there.
+pytest_pycollect_makemodule = pytest_configure

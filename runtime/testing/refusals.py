@@ -32,11 +32,11 @@ _WILD: dict[str, tuple[Any, ...]] = {
     "str": ("", "no such choice"),
     "int[]": ([0, 0], [9]),
 }
-_WILD |= {"SymInt": _WILD["int"], "Scalar": _WILD["float"]}
+_WILD |= {"SymInt": _WILD["int"], "Scalar": _WILD["int"] + _WILD["float"]}
 
 
 class NotShown(Exception):
-    """No call was found that would put a claim to the test."""
+    """A claim could not be put to the test. The summary of the run gives the message."""
 
 
 def expected_error(subject: Subject, arguments: Arguments) -> Exception | None:
@@ -55,8 +55,7 @@ def require_refusal(
     expected = expected_error(subject, arguments)
     from_values = expected is None
     expected = expected or subject.fault(arguments)
-    if expected is None:
-        return
+    assert expected is not None, f"{describe(subject, backend, arguments)} is valid"
     if from_values and backend.name == "cuda":
         return require_device_assertion(subject, arguments)
     given = moved(arguments, backend.device)
@@ -79,9 +78,11 @@ def require_refusal(
             raise AssertionError(f"{where}: the failing call changed {name}")
 
 
-def _raised(backend: Backend, function: Any, what: str) -> Exception:
+def _raised(
+    backend: Backend, function: Any, what: str, backward: bool = False
+) -> Exception:
     try:
-        with backend.running():
+        with backend.running(backward):
             function()
     except KernelFault:
         raise
@@ -138,7 +139,7 @@ def wrong_shapes_and_dtypes(subject: Subject, backend: Backend) -> None:
         if backend.name == "cuda":
             _require_one_device(trial)
     if not count:
-        raise NotShown(f"{subject.name} takes every shape and dtype")
+        raise NotShown("no shape or dtype to refuse was found")
 
 
 def _require_one_device(trial: Trial) -> None:
@@ -249,7 +250,7 @@ def _survive_backward(trial: Trial, arguments: Arguments) -> None:
     values, start = _backward_arguments(trial), len(trial.subject.op.results)
     values[start : start + len(arguments)] = arguments.values()
     try:
-        with trial.backend.running():
+        with trial.backend.running(backward=True):
             trial.subject.overload("backward")(*values)
     except KernelFault:
         raise
@@ -263,7 +264,7 @@ def backward_with_wrong_shapes(subject: Subject, backend: Backend) -> None:
     count = len(op.results)
     for trial in _usual(subject, backend):
         values = _backward_arguments(trial)
-        with trial.explained(), backend.running():
+        with trial.explained(), backend.running(backward=True):
             backward(*values)
         names = [argument.name for argument in backward._schema.arguments]
         end = 2 * count + len(op.arguments) + len(trial.call.path.statistics)
@@ -279,7 +280,7 @@ def backward_with_wrong_shapes(subject: Subject, backend: Backend) -> None:
                 wrong = [*values[:place], other, *values[place + 1 :]]
                 what = f"by {backward} for {name} of shape {list(other.shape)}"
                 with trial.explained():
-                    _raised(backend, lambda a=wrong: backward(*a), what)
+                    _raised(backend, lambda a=wrong: backward(*a), what, backward=True)
 
 
 def missing_gradient(subject: Subject, backend: Backend) -> None:
@@ -299,8 +300,9 @@ def missing_gradient(subject: Subject, backend: Backend) -> None:
 
 
 def overlapping_writes(subject: Subject, backend: Backend) -> None:
+    count = 0
     for trial in _usual(subject, backend):
-        for name in trial.call.path.writes:
+        for name in subject.writes(trial.call):
             given = moved(trial.arguments, backend.device)
             tensor = given[name]
             if tensor is None or tensor.numel() < 2:
@@ -310,6 +312,7 @@ def overlapping_writes(subject: Subject, backend: Backend) -> None:
                 alike = given[other].shape == tensor.shape and other != name
                 if alike and given[other].dtype == tensor.dtype:
                     clashes.append({other: tensor})
+            count += 1
             for clash in clashes:
                 with trial.explained():
                     what = f"when {name} overlaps {', '.join(clash)}"
@@ -317,6 +320,8 @@ def overlapping_writes(subject: Subject, backend: Backend) -> None:
                     for other in trial.call.shapes:
                         if not same_bits(given[other], trial.arguments[other]):
                             raise AssertionError(f"the failing call changed {other}")
+    if not count:
+        raise NotShown("no overlap was tried, since it writes only single elements")
 
 
 def boxed_call(subject: Subject, backend: Backend) -> None:

@@ -35,6 +35,8 @@ VALUES = {
     "spread": Distribution("normal", 0, 8),
     # `exp` overflows on these. Integers then take their dtype's whole range.
     "large": Distribution("normal", 0, 50),
+    # And `exp(x / 10)` on these, of either sign.
+    "huge": Distribution("normal", 0, 2000),
     # A variance must survive these.
     "offset": Distribution("normal", 1e4, 1),
 }
@@ -161,7 +163,8 @@ def _distribution(
     if dtype.is_floating_point or dtype.is_complex:
         values = case.values or "normal"
         # Some narrow floats have no infinity, and so no way to overflow.
-        return VALUES["whole" if dtype.itemsize == 1 and values == "offset" else values]
+        overflows = dtype.itemsize == 1 and values in ("offset", "huge")
+        return VALUES["whole" if overflows else values]
     if dtype == torch.bool:
         return Distribution("integers", 0, 2)
     limits = torch.iinfo(dtype)

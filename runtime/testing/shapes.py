@@ -56,6 +56,14 @@ class Case:
         return f"Case({', '.join(shown)})"
 
 
+def int_and_float(value: Any) -> list[Any]:
+    """A `Scalar`'s value, and the same as the other type if it is a whole number."""
+    if type(value) is int:
+        return [value, float(value)]
+    is_whole = type(value) is float and value.is_integer() and abs(value) < 2**53
+    return [value, int(value)] if is_whole else [value]
+
+
 def free_axes(subject: Subject) -> dict[str, str]:
     """The form of each axis of the arguments, outermost first."""
     forms: dict[str, str] = {}
@@ -106,7 +114,12 @@ class _Draw:
         call = Call(self.op)
         for argument in self.op.arguments:
             if argument.tensor is None:
-                call.scalars[argument.name] = self.scalar(argument, ranks.get(DOTS, 0))
+                value = self.scalar(argument, ranks.get(DOTS, 0))
+                is_open = self.attempt or self.case.variety != "usual"
+                if argument.type == "Scalar" and is_open:
+                    if argument.name not in self.case.scalars:
+                        value = self.random.choice(int_and_float(value))
+                call.scalars[argument.name] = value
             elif not self.is_absent(argument):
                 call.shapes[argument.name] = ()
         sizes = self.sizes(call, ranks)

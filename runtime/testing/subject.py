@@ -6,7 +6,7 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -33,8 +33,10 @@ class Subject:
         samples = importlib.import_module("._samples", package.__name__)
         self.hints: Hints = samples.HINTS[name]
         self.formula = package._FORMULAS.get(name)
+        self.gradients = package._GRADIENTS.get(name)
         # The kind of values that keeps its results finite, once `samples` has found it.
         self.domain: str | None = None
+        self.written = [a.name for a in self.op.arguments if a.written]
         self.tensors = {a.name: a.tensor for a in self.op.arguments if a.tensor}
 
     def overload(self, role: str = "op") -> Any:
@@ -45,10 +47,15 @@ class Subject:
     def bind(self, arguments: Mapping[str, Any]) -> Call:
         return bind(self.op, list(arguments.values()))
 
+    def writes(self, call: Call) -> Sequence[str]:
+        """The arguments that this call may change."""
+        return call.path.writes if self.op.has_formula else self.written
+
     def results_by_formula(self, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
         """With what it would write. The arguments stay as they are."""
-        names = [a.name for a in self.op.arguments if a.written]
-        written = {n: arguments[n].clone() for n in names if arguments[n] is not None}
+        written = {
+            n: arguments[n].clone() for n in self.written if arguments[n] is not None
+        }
         with torch.no_grad():
             values = {**arguments, **written}.values()
             results = formulas.run(self.op, self.formula, *values)

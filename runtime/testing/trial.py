@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,13 +18,14 @@ from .backends import Backend, call_op
 from .compare import Comparison
 from .hints import Distribution
 from .layouts import STRIDED, copy_of, laid_out
-from .oracle import Oracle, is_computed
+from .oracle import NoisyRun, Oracle, is_computed
 from .outcome import Outcome, gradient_label, observe, same_bits
+from .reference import gives_writes, is_cheap
 from .samples import NoSample, draw, moved, random_values
 from .shapes import Case
 from .subject import Arguments, Subject
 
-# A `reference` may take memory by the square of an axis, as one for a scan often does.
+# On longer axes a `reference` runs only if it is cheap.
 _LONGEST = 1025
 
 
@@ -43,7 +45,7 @@ class Trial:
     by_reference: bool = False
     # Stands in for the op, as its `out=` variant does.
     function: Callable[[Arguments], Any] | None = None
-    # By argument: the elements of its gradient that are not to be judged.
+    # By label: the elements that are not to be judged.
     unjudged: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,13 +76,20 @@ class Trial:
             return copy_of(grad, result.device)
         return grad.to(result.dtype)
 
-    @property
+    @cached_property
     def has_oracle(self) -> bool:
         if self.subject.formula and not self.by_reference:
             return True
+        if self.subject.hints.reference is None:
+            return False
         sizes = [size for shape in self.call.shapes.values() for size in shape]
         is_short = self.case.limit is None or max(sizes, default=0) <= _LONGEST
-        return self.subject.hints.reference is not None and is_short
+        if is_short or is_cheap(self.subject, self.arguments):
+            return True
+        self.backend.gaps.add(
+            f"its values on axes longer than {_LONGEST}, where `reference` costs too much"
+        )
+        return False
 
     def oracle(self) -> Oracle:
         wanted = self.wanted or ()
@@ -93,8 +102,9 @@ class Trial:
         subject, given = self.subject, moved(self.arguments, self.backend.device)
         memory = {n: _memory(t).clone() for n, t in given.items() if torch.is_tensor(t)}
         function = self.function or (lambda arguments: call_op(subject, arguments))
-        with self.backend.running():
-            found = observe(subject, function, given, self.wanted or (), self.incoming)
+        versions = {name: given[name]._version for name in memory}
+        wanted, running = self.wanted or (), self.backend.running
+        found = observe(subject, function, given, wanted, self.incoming, running)
         self._check_results(found.results)
         outcome = Outcome(
             tuple(result.cpu() for result in found.results),
@@ -102,7 +112,10 @@ class Trial:
             {name: t.cpu() for name, t in found.gradients.items()},
         )
         for name, before in memory.items():
-            if name in self.call.path.writes:
+            if name in subject.writes(self.call):
+                is_same = torch.equal(_memory(given[name]), before)
+                if given[name]._version == versions[name] and not is_same:
+                    raise AssertionError(f"the call did not bump the version of {name}")
                 given[name].copy_(self.arguments[name])
             if not torch.equal(_memory(given[name]), before):
                 raise AssertionError(
@@ -159,9 +172,8 @@ class Trial:
             if oracle.by_reference and any(t.numel() == 0 for t in tensors):
                 return
             raise
-        if oracle.by_reference:
-            # An expression tells results, and nothing of what the op writes.
-            found = {k: v for k, v in found.items() if not k.startswith("the written ")}
+        if oracle.by_reference and not gives_writes(self.subject):
+            found = replace(outcome, written={}).labelled(self.subject)
         for label, value in found.items():
             if value.shape != truth[label].shape:
                 return self._judge_shape(label, value, truth[label])
@@ -170,18 +182,26 @@ class Trial:
         for label, value in found.items():
             comparison = Comparison(value, truth[label], oracle.accumulation)
             if label in gradients:
-                self._excuse_gradient(gradients[label], comparison)
+                # Autograd multiplies zero by infinity where a fused gradient need not,
+                # and the other way round.
+                exact = comparison.truth
+                comparison.allow(exact.isnan() | (exact.isinf() & value.isnan()))
+            if label in self.unjudged:
+                comparison.allow(self.unjudged[label])
             comparisons[label] = comparison
         by_hand = self.backend.is_hand_written(self.subject)
         # A `backward` formula reads rounded results, and picks its own side of a kink.
         own = {gradient_label(name) for name in self.subject.hints.backward}
         theirs = {label: c for label, c in comparisons.items() if label in own}
-        self._hear(oracle.witnesses(coarse=True, kinks=True), theirs)
-        self._hear(oracle.witnesses(coarse=by_hand), comparisons)
+        self._widen(theirs, oracle.noisy_runs(coarse=True, kinks=True))
+        self._widen(comparisons, oracle.noisy_runs(coarse=by_hand))
+        if not all(comparison.passes for comparison in theirs.values()):
+            for name, error in oracle.errors_from_results().items():
+                theirs[gradient_label(name)].widen_by(error)
         if self.by_reference and self.subject.formula:
             formula = Oracle(self.subject, self.arguments)
             centres = formula.truth().labelled(self.subject)
-            self._hear(formula.witnesses(), comparisons, centres)
+            self._widen(comparisons, formula.noisy_runs(), centres)
         source = "`reference`" if oracle.by_reference else "the formula"
         wrong = [f"{label}: {c}" for label, c in comparisons.items() if not c.passes]
         if wrong:
@@ -193,41 +213,36 @@ class Trial:
             headline = f"{self.subject.name} differs from {source} in float64"
             raise AssertionError("\n".join([headline, *wrong, *hints]))
 
-    def _excuse_gradient(self, name: str, comparison: Comparison) -> None:
-        """Autograd multiplies zero by infinity where a fused gradient need not."""
-        comparison.excuse(~comparison.truth.isfinite())
-        if name in self.unjudged:
-            comparison.excuse(self.unjudged[name])
-        if self.case.values in ("large", "offset"):
-            # Equal forms of a derivative overflow at different inputs.
-            comparison.excuse(~comparison.found.isfinite())
-
-    def _hear(
+    def _widen(
         self,
-        witnesses: Iterator[Outcome],
         comparisons: Mapping[str, Comparison],
+        runs: Iterator[NoisyRun],
         centres: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """`centres` is what the witnesses stray from, if that is not the truth."""
-        while doubted := [label for label, c in comparisons.items() if not c.passes]:
+        """`centres` is what the runs stray from, if that is not the truth."""
+        while failing := [label for label, c in comparisons.items() if not c.passes]:
             try:
-                values = next(witnesses).labelled(self.subject)
+                outcome, overflowed = next(runs)
             except (StopIteration, _OtherShape):
                 return
-            for label in doubted:
+            values = outcome.labelled(self.subject)
+            for label in failing:
                 comparison, value = comparisons[label], values.get(label)
                 if value is None or value.shape != comparison.truth.shape:
                     continue
                 if centres is None:
-                    comparison.hear(value)
+                    comparison.widen(value, overflowed)
                 elif centres[label].shape == value.shape:
-                    comparison.hear_of_other(value, centres[label])
+                    comparison.widen_as(value, centres[label])
 
     def _judge_shape(self, label: str, value: Tensor, truth: Tensor) -> None:
         oracle = Oracle(self.subject, self.arguments, by_reference=self.by_reference)
         if self.subject.op.selected:
-            for witness in oracle.witnesses():
-                if witness.labelled(self.subject)[label].shape != truth.shape:
+            # Rounding may tip the mask, but only for so many elements.
+            missing = abs(value.numel() - truth.numel())
+            for run in oracle.noisy_runs():
+                count = run.outcome.labelled(self.subject)[label].numel()
+                if 0 < missing <= 3 * abs(count - truth.numel()):
                     return
         source = "`reference`" if oracle.by_reference else "the formula"
         raise AssertionError(
@@ -264,6 +279,15 @@ def trials(
         yield Trial(subject, backend, case, arguments)
     if refusal and not count:
         raise refusal
+
+
+def first_trial(
+    subject: Subject, backend: Backend, cases: Iterable[Case]
+) -> Trial | None:
+    """Of the first case that the op's checks allow."""
+    with suppress(NoSample):
+        return next(trials(subject, backend, cases), None)
+    return None
 
 
 def verify_all(subject: Subject, backend: Backend, cases: Iterable[Case]) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import wraps
 
 import torch
 from torch import Tensor
@@ -12,54 +14,117 @@ from torch import Tensor
 from . import cases
 from .backends import Backend, call_op, deterministic
 from .oracle import is_computed
-from .refusals import require_refusal
+from .outcome import Outcome, gradient_label, same_bits
+from .reference import REFUSALS, gives_writes
+from .refusals import NotShown, expected_error, require_refusal
 from .samples import NoSample, draw, moved, unchecked
 from .shapes import Case
-from .subject import Subject, as_tuple
-from .trial import Trial, require_same, trials, verify_all
+from .subject import Arguments, Subject, as_tuple
+from .trial import Trial, first_trial, require_same, trials, verify_all
+
+Claim = Callable[[Subject, Backend], None]
 
 # Enough for two threads on the CPU, and for eight emulated multiprocessors.
 _LARGE = {"cpu": 200_000, "emulated": 34_000, "cuda": 2_000_000}
 
 
+def needs_truth(claim: Claim) -> Claim:
+    """With nothing to compare values with, the claim can fail but not pass."""
+
+    @wraps(claim)
+    def checked(subject: Subject, backend: Backend) -> None:
+        claim(subject, backend)
+        if subject.formula:
+            return
+        if subject.written and not gives_writes(subject):
+            _require_changes(subject, backend)
+            _note_unreferenced_writes(subject, backend)
+        if subject.hints.reference is None:
+            raise NotShown("its values, since it has neither `compute` nor `reference`")
+
+    return checked
+
+
+def _note_unreferenced_writes(subject: Subject, backend: Backend) -> None:
+    if subject.hints.reference and subject.written and not gives_writes(subject):
+        backend.gaps.add(
+            f"what it writes to {', '.join(subject.written)} was not compared with "
+            "`reference`, which writes nothing"
+        )
+
+
+def _require_changes(subject: Subject, backend: Backend) -> None:
+    def calls() -> Iterator[Trial]:
+        chosen = [*cases.scalars(subject), *cases.off_defaults(subject)]
+        yield from trials(subject, backend, [*chosen, *cases.extremes()])
+        yield from (trial for *_, trial in _with_nan_and_infinities(subject, backend))
+
+    idle = set(subject.written)
+    for trial in calls():
+        for name, after in replace(trial, wanted=()).run().written.items():
+            if not same_bits(after, trial.arguments[name]):
+                idle.discard(name)
+        if not idle:
+            return
+    raise AssertionError(
+        f"{subject.name}: no call changed {', '.join(sorted(idle))}, which the signature "
+        "marks as written; if only some values lead to a write, list them under `samples`"
+    )
+
+
+@needs_truth
 def every_dtype(subject: Subject, backend: Backend) -> None:
     verify_all(subject, backend, cases.dtypes(subject))
+    if subject.finite_share(draw(subject, Case())) == 0:
+        backend.gaps.add("a result that was never finite; give the op `samples`")
 
 
+@needs_truth
 def sizes_around_each_width(subject: Subject, backend: Backend) -> None:
     limit = 2**17 if backend.name == "emulated" else 2**20
     verify_all(subject, backend, cases.sizes(subject, limit))
 
 
+@needs_truth
 def every_rank(subject: Subject, backend: Backend) -> None:
     verify_all(subject, backend, cases.ranks(subject))
 
 
+@needs_truth
 def every_layout(subject: Subject, backend: Backend) -> None:
     verify_all(subject, backend, cases.layouts(subject))
 
 
+@needs_truth
 def scalars_and_optionals(subject: Subject, backend: Backend) -> None:
     verify_all(subject, backend, cases.scalars(subject))
 
 
+@needs_truth
 def each_axis_empty(subject: Subject, backend: Backend) -> None:
     for case in cases.empty(subject):
+        arguments: Arguments | None
         try:
             arguments = draw(subject, case)
         except NoSample:
-            if refused := unchecked(subject, case):
-                require_refusal(subject, backend, refused)
+            arguments = unchecked(subject, case)
+        if arguments is None:
+            continue
+        if expected_error(subject, arguments) or subject.fault(arguments):
+            require_refusal(subject, backend, arguments)
         else:
             Trial(subject, backend, case, arguments).verify()
 
 
+@needs_truth
 def large_inputs(subject: Subject, backend: Backend) -> None:
     backend = replace(backend, multiprocessors=8)
     chosen = [Case(), *cases.large(subject, _LARGE[backend.name])]
-    for trial in trials(subject, backend, chosen):
+    for trial in (found := list(trials(subject, backend, chosen))):
         backend.threads = 3 if trial.case.seed % 4 == 1 else 2
         trial.verify()
+    if len(found) == 1:
+        raise NotShown("large inputs, since its checks refused all that were drawn")
 
 
 def repeats(subject: Subject, backend: Backend) -> None:
@@ -75,43 +140,58 @@ def repeats(subject: Subject, backend: Backend) -> None:
             )
 
 
+@needs_truth
 def ties_and_extremes(subject: Subject, backend: Backend) -> None:
-    chosen = [
-        cases.varied(seed, values=values, dtype=dtype, layout=layout, elements=400)
-        for seed, (values, dtype, layout) in enumerate(
-            (values, dtype, layout)
-            for values in ("whole", "large", "offset")
-            for dtype in (torch.float32, torch.bfloat16)
-            for layout in ("contiguous", "transposed")
-        )
-    ]
-    verify_all(subject, backend, [Case(), *chosen])
+    verify_all(subject, backend, [Case(), *cases.extremes()])
 
 
+@needs_truth
 def nan_and_infinities(subject: Subject, backend: Backend) -> None:
-    """A gradient is judged where the value planted has no bearing on it."""
+    count = 0
+    for special, clean, trial in _with_nan_and_infinities(subject, backend):
+        # At a NaN, torch's own gradient may differ between a vector and the tail. At an
+        # infinity, equal forms of a derivative differ, and a `backward` picks its own.
+        own, wanted = subject.hints.backward, trial.wanted or ()
+        loose = [name for name in wanted if math.isnan(special) or name in own]
+        if subject.op.selected:
+            # The mask may select other elements now, so no gradient stays as it was.
+            trial.wanted = [name for name in wanted if name not in loose]
+        elif loose and trial.has_oracle:
+            before, after = (t.oracle().truth().gradients for t in (clean, trial))
+            trial.unjudged = {
+                gradient_label(name): (before[name] != after[name]) | (after[name] == 0)
+                for name in loose
+            }
+        trial.verify()
+        count += 1
+    if not count:
+        raise NotShown("NaN and infinities, since no argument may hold them")
+
+
+def _with_nan_and_infinities(
+    subject: Subject, backend: Backend
+) -> Iterator[tuple[float, Trial, Trial]]:
+    """Each value, with a trial before and after it is planted."""
     names = [n for n in subject.tensors if n not in subject.hints.distributions]
     specials = (math.nan, math.inf, -math.inf)
-    plants = [(name, special) for name in names for special in specials]
-    chosen = (cases.varied(seed, elements=300) for seed in range(len(plants)))
-    for (name, special), clean in zip(plants, trials(subject, backend, chosen)):
+    for seed, (name, special) in enumerate((n, s) for n in names for s in specials):
+        case = cases.varied(seed, elements=300)
+        clean = first_trial(subject, backend, [case])
+        if clean is None or clean.arguments[name] is None:
+            clean = first_trial(subject, backend, [replace(case, variety="usual")])
+        if clean is None:
+            continue
         arguments = moved(clean.arguments)
         tensor = arguments[name]
         if tensor is None or not is_computed(tensor.dtype) or not tensor.numel():
             continue
         flat = tensor.view(-1)
-        flat[[clean.case.seed * 7 % len(flat), -1]] = special
-        if subject.fault(arguments):
-            continue
-        trial = replace(clean, arguments=arguments)
-        if subject.op.selected or not trial.has_oracle:
-            trial.wanted = ()
-        else:
-            before, after = (t.oracle().truth().gradients for t in (clean, trial))
-            trial.unjudged = {n: (g != after[n]) | (g == 0) for n, g in before.items()}
-        trial.verify()
+        flat[[seed * 7 % len(flat), -1]] = special
+        if not subject.fault(arguments):
+            yield special, clean, replace(clean, arguments=arguments)
 
 
+@needs_truth
 def each_gradient_alone(subject: Subject, backend: Backend) -> None:
     """And each result's gradient alone, all gradients but one, and none."""
     chosen = [
@@ -138,9 +218,29 @@ def backward_is_the_derivative(subject: Subject, backend: Backend) -> None:
     chosen += cases.off_defaults(subject)
     wide = (replace(case, dtype=torch.float64) for case in chosen)
     for trial in trials(subject, backend, wide):
-        trial.verify()
-        if not trial.has_oracle:
+        outcome = trial.verify()
+        if trial.has_oracle:
+            _check_where_autograd_gives_nan(trial, outcome)
+        else:
             _check_by_differences(trial)
+
+
+def _check_where_autograd_gives_nan(trial: Trial, outcome: Outcome) -> None:
+    """To be rid of such a NaN is a common reason to write a `backward`."""
+    oracle = trial.oracle()
+    truth, tolerance = oracle.truth(), math.sqrt(oracle.coarsest()[0])
+    if not all(result.double().isfinite().all() for result in truth.results):
+        return
+    for name in set(truth.gradients).intersection(trial.subject.hints.backward):
+        for at in map(tuple, truth.gradients[name].isnan().nonzero()[:8].tolist()):
+            found, slope = float(outcome.gradients[name][at]), oracle.slope(name, at)
+            is_near = math.isclose(found, slope, rel_tol=tolerance, abs_tol=tolerance)
+            with trial.explained():
+                if math.isfinite(slope) and not is_near:
+                    raise AssertionError(
+                        f"{gradient_label(name)} at {list(at)} is {found}, but should "
+                        f"be {slope}\ncheck the `backward` formula of {name}"
+                    )
 
 
 def _check_by_differences(trial: Trial) -> None:
@@ -152,7 +252,7 @@ def _check_by_differences(trial: Trial) -> None:
         return as_tuple(call_op(trial.subject, given))
 
     if names:
-        with trial.explained(), trial.backend.running():
+        with trial.explained(), trial.backend.running(backward=True):
             leaves = [arguments[name].requires_grad_() for name in names]
             torch.autograd.gradcheck(function, leaves, fast_mode=True, nondet_tol=1e-9)
 
@@ -170,20 +270,23 @@ def agrees_with_reference(subject: Subject, backend: Backend) -> None:
         replace(trial, by_reference=True, wanted=()).verify()
     for trial in trials(subject, backend, [Case(), *cases.off_defaults(subject)]):
         trial = replace(trial, by_reference=True, wanted=())
-        if _reference_gives_numbers(trial):
-            trial.verify()
+        try:
+            truth = trial.oracle().truth().labelled(subject)
+        except (*REFUSALS, AssertionError):
+            continue
+        trial.unjudged = {
+            label: ~value.isfinite()
+            for label, value in truth.items()
+            if is_computed(value.dtype)
+        }
+        trial.verify()
+    _note_unreferenced_writes(subject, backend)
 
 
-def _reference_gives_numbers(trial: Trial) -> bool:
-    try:
-        results = trial.oracle().truth().results
-    except (RuntimeError, IndexError, ValueError, TypeError, KeyError, AssertionError):
-        return False
-    return all(r.isfinite().all() for r in results if is_computed(r.dtype))
-
-
+@needs_truth
 def every_kernel_runs(subject: Subject, backend: Backend) -> None:
-    left = set(subject.hints.kernels)
+    hints = subject.hints
+    left = set(hints.backward_kernels if backend.only_backward else hints.kernels)
     for trial in trials(subject, backend, cases.for_kernels(subject)):
         trial.verify()
         if unknown := backend.launched.difference(subject.hints.kernels):

@@ -18,18 +18,19 @@ from .samples import draw, moved
 from .shapes import Case
 from .subject import Arguments, Subject, as_tuple
 from .trial import Trial, differentiable, trials
+from .values import needs_truth
 
 _WRITABLE = tuple(layout for layout in STRIDED if layout != "expanded")
 
 
+@needs_truth
 def out_variant(subject: Subject, backend: Backend) -> None:
     """Into each layout, into an empty tensor, and into an argument."""
     targets = [*_WRITABLE, "empty", "argument", "argument"]
-    chosen = (
-        cases.varied(seed, layout="transposed" if seed % 4 == 3 else "contiguous")
-        for seed in range(len(targets))
-    )
-    for target, trial in zip(targets, trials(subject, backend, chosen)):
+    for seed, target in enumerate(targets):
+        layout = "transposed" if seed % 4 == 3 else "contiguous"
+        chosen = [cases.varied(seed, layout=layout), Case()]
+        trial = next(trials(subject, backend, chosen))
         plain = replace(trial, wanted=())
         function = partial(_into_outs, plain, plain.run().results, target)
         replace(plain, function=function).verify()
@@ -48,7 +49,7 @@ def _into_outs(
         for name in trial.call.shapes:
             value = arguments[name]
             alike = value.shape == outs[0].shape and value.dtype == outs[0].dtype
-            if alike and name not in trial.call.path.writes:
+            if alike and name not in subject.written:
                 outs[0] = value.clone()
                 arguments = arguments | {name: outs[0]}
                 break
@@ -69,6 +70,7 @@ def _require_written(target: Tensor, version: int, returned: Tensor) -> None:
         raise AssertionError("the variant does not bump the version of what it writes")
 
 
+@needs_truth
 def in_place_variant(subject: Subject, backend: Backend) -> None:
     first, count = subject.op.arguments[0].name, 0
     chosen = [cases.varied(seed, layout=how) for seed, how in enumerate(_WRITABLE)]

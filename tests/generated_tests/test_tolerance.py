@@ -15,7 +15,7 @@ def passes(found, formula, *inputs):
     for seed in range(32):
         with Noise(16 * torch.finfo(torch.float32).eps, 0, torch.float32, seed):
             witness = formula(*wide)
-        comparison.hear(witness)
+        comparison.widen(witness)
     return comparison.passes
 
 
@@ -79,3 +79,25 @@ def test_the_last_of_tied_maxima_fails():
 def test_a_nan_or_an_infinity_on_one_side_alone_fails(found, truth):
     x = torch.tensor([truth, 2.0])
     assert not passes(torch.tensor([found * 1.5, 3.0]), lambda x: x * 1.5, x)
+
+
+def test_anything_passes_on_a_pole_but_not_beside_it():
+    x = torch.tensor([0.1, 0.2])
+
+    def formula(x):
+        return 1 / (x * 10.000000149 - 1.00000003)
+
+    exact = formula(x.double()).float()
+    assert passes(exact * torch.tensor([1000, 1]), formula, x)
+    assert not passes(exact * torch.tensor([1, 1.0001]), formula, x)
+
+
+def test_an_overflow_that_leads_to_zero_is_no_pole():
+    x = torch.tensor([89.0])
+
+    def formula(x):
+        return 1e30 / x.exp()
+
+    assert passes(formula(x), formula, x)
+    assert not passes(torch.tensor([math.nan]), formula, x)
+    assert not passes(torch.tensor([1.0]), formula, x)

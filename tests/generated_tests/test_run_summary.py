@@ -1,0 +1,68 @@
+"""A run says what it could not test, and fails if that is everything."""
+
+import shutil
+
+import pytest
+import torch
+from generated_tests_support import passed, run_pytest
+
+from runtime.build import host_isa
+from runtime.testing import values
+from runtime.testing.backends import Backend
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs no GPU")
+RELEASED_CONFTEST = "from runtime.testing.plugin import pytest_pycollect_makemodule\n"
+CHOSEN = "(wrong_on_cuda or only_on_cuda or bare) and (every_dtype or repeat or wrong_shapes)"
+
+
+@pytest.fixture
+def released(judged, tmp_path):
+    copy = shutil.copytree(judged, tmp_path / "released")
+    (copy / "tests" / "conftest.py").write_text(RELEASED_CONFTEST)
+    return copy
+
+
+def summary(done):
+    return done.stdout.partition("= not tested =")[2]
+
+
+@pytest.mark.parametrize(
+    "package, workers",
+    [("judged", []), ("released", ["-n", "1"])],
+    ids=["one process", "xdist and the conftest of the first release"],
+)
+def test_a_run_ends_with_what_it_could_not_test(package, workers, request, tmp_path):
+    tests = request.getfixturevalue(package) / "tests"
+    done = run_pytest(tests, "-k", CHOSEN, "-rp", *workers, cwd=tmp_path)
+    assert passed(done)
+    assert "every_dtype_is_right[emulated_backward]" in done.stdout
+    assert "[emulated]" not in done.stdout
+    assert "wrong_shapes_and_dtypes_are_refused[emulated" not in done.stdout
+    assert "bare.py::test_every_dtype" not in done.stdout
+    for line in (
+        "the GPU: there is none",
+        "wrong_on_cuda: its hand-written CUDA kernel never ran",
+        "wrong_only_on_cuda: no test of it ran",
+        "bare: its values, since it has neither `compute` nor `reference`",
+    ):
+        assert line in summary(done)
+    (sets,) = (x for x in summary(done).splitlines() if x.startswith("instruction"))
+    assert sets.count("(") == 3 and f"{host_isa()} (" not in sets
+    assert "hand-written CPU" not in summary(done)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["-k", "only_on_cuda"], ["-k", "only_on_cuda", "-n", "1"], ["-k", "no_such_test"]],
+    ids=["skipped", "skipped under xdist", "deselected"],
+)
+def test_a_run_that_tested_nothing_fails(judged, options, tmp_path):
+    done = run_pytest(judged / "tests", *options, cwd=tmp_path)
+    assert done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert "every generated test was skipped or deselected" in summary(done)
+
+
+def test_the_emulator_runs_no_stand_in_for_a_hand_written_forward(op):
+    backend = Backend("emulated", only_backward=True)
+    values.every_dtype(op("wrong_on_cuda"), backend)
+    assert {kernel.partition("_")[0] for kernel in backend.launched} == {"backward"}
