@@ -71,7 +71,7 @@ def assert_agrees(ours, theirs, arguments, wanted=(), tolerance=1e-5):
     pairs = [(name, found[name], exact) for name, exact in expected.items()]
     pairs += [("an argument", a, b) for a, b in zip(arguments, wide) if is_float(a)]
     for name, value, exact in pairs:
-        scale = float(exact.abs().max()) if exact.numel() else 0
+        scale = float(exact.nan_to_num(0, 0, 0).abs().max()) if exact.numel() else 0
         torch.testing.assert_close(
             value.to(exact.dtype),
             exact,

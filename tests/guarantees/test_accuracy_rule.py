@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from guarantee_support import FLOATS, copies, is_float, outcome, real
+from guarantee_support import FLOATS, assert_agrees, copies, is_float, outcome, real
 from torch_peers import CASES, calls, function_of
 
 every_dtype = pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -18,15 +18,12 @@ def ulp(exact, dtype):
 def breaches(ours, torchs, exact, relative=False):
     """The number of our elements that break the rule.
 
-    It is applied to the root mean square error, and to the largest. In float32 the largest
-    is the luck of a few roundings, and swings by a factor of two from draw to draw when the
-    root mean squares are equal, so there it is allowed that factor too.
+    It is applied to the root mean square error, and to the largest.
     """
     last_place = ulp(exact, ours.dtype)
     unit = last_place if relative else 1
     error, peers = (((x.double() - exact) / unit).abs() for x in (ours, torchs))
-    luck = 2 if ours.dtype == torch.float32 else 1
-    within = (error <= 2 * luck * peers.max()) & (error.norm() <= 2 * peers.norm())
+    within = (error <= 2 * peers.max()) & (error.norm() <= 2 * peers.norm())
     return int((~(within | (error * unit <= 2 * last_place))).sum())
 
 
@@ -47,8 +44,16 @@ def test_the_rule_passes_two_ulp_and_fails_three(dtype):
     ones = torch.ones(1000, dtype=torch.float64)
     near = (ones + torch.finfo(dtype).eps).to(dtype)
     outlier = near.clone()
-    outlier[7] = 1 + 5 * torch.finfo(dtype).eps
+    outlier[7] = 1 + 3 * torch.finfo(dtype).eps
     assert breaches(outlier, near, ones) == 1
+
+
+@pytest.mark.parametrize("other", [1.0, torch.inf])
+def test_the_looser_comparison_of_the_other_guarantees_fails_1e_4(other):
+    x = torch.tensor([other, 1.0])
+    assert_agrees(torch.exp, torch.exp, [x])
+    with pytest.raises(AssertionError, match="result 0"):
+        assert_agrees(lambda x: x.exp() * 1.0001, torch.exp, [x])
 
 
 @every_dtype
@@ -73,6 +78,7 @@ def test_results_and_gradients_keep_the_rule(home, backend, case, dtype):
 def test_nan_and_infinities_are_kept(home, backend, case, special, dtype):
     """They come out where torch has them, and the other results stay finite."""
     call = calls(dtype, 8, 40)[case]._replace(wanted=())
+    tolerance = max(torch.finfo(dtype).eps, 2e-6)
     # One in a whole vector, and one in the tail of the last row.
     call.arguments[0].view(-1)[[2, -1]] = special
     if case.startswith("masked"):
@@ -82,8 +88,8 @@ def test_nan_and_infinities_are_kept(home, backend, case, special, dtype):
         torch.testing.assert_close(
             ours[name].to(exact.dtype),
             exact,
-            rtol=0.01,
-            atol=0.01,
+            rtol=tolerance,
+            atol=tolerance,
             equal_nan=True,
             msg=lambda text, name=name: f"{name}: {text}",
         )

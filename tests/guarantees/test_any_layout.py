@@ -109,7 +109,7 @@ ROW_OPS = {
 def check_rows(ops, name, x):
     # A row of one has a gradient that cancels to nearly nothing, so compare values.
     wanted = (0,) if x.size(1) > 1 else ()
-    assert_agrees(getattr(ops, name), ROW_OPS[name], [x], wanted, tolerance=3e-5)
+    assert_agrees(getattr(ops, name), ROW_OPS[name], [x], wanted)
 
 
 @pytest.mark.parametrize("shape", [(1000, 1), (1000, 3), (3, 50_257)])

@@ -77,7 +77,8 @@ def test_a_resnet_trains_the_same(example, mode):
 
 @pytest.mark.full
 def test_the_llama_of_transformers_trains_the_same(example):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     config = transformers.LlamaConfig(
         vocab_size=VOCABULARY,
         hidden_size=32,

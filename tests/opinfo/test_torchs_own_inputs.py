@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -24,8 +25,8 @@ NAMES = [
     "nn.functional.cross_entropy",
 ]
 TOLERANCES = {
-    torch.float64: 1e-9,
-    torch.float32: 2e-5,
+    torch.float64: 1e-12,
+    torch.float32: 4e-6,
     torch.float16: 2e-3,
     torch.bfloat16: 1.6e-2,
 }
@@ -150,3 +151,23 @@ def test_sample_reference_and_error_inputs_pass(name, backend):
     # Other releases have other inputs.
     if torch.__version__.startswith(re.search(r"torch (\d+\.\d+)", page)[1] + "."):
         assert set(rows) <= set(page.splitlines())
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("wrong", ["result", "gradient"])
+def test_an_error_of_four_tolerances_fails(dtype, wrong):
+    from opinfo_calls import ADAPTERS
+
+    info, factor = opinfo("softmax"), 1 + 4 * TOLERANCES[dtype]
+    x = torch.tensor([0.0, -9, -9, -9, -9, -9, 0], dtype=dtype, requires_grad=True)
+    sample = SimpleNamespace(input=x, args=(0,), kwargs={})
+
+    def planted(x, dim):
+        if wrong == "gradient":
+            x.register_hook(lambda gradient: gradient * factor)
+        result = ADAPTERS["softmax"](x, dim)
+        return result + result.detach() * (factor - 1) * (wrong == "result")
+
+    check_values(info, ADAPTERS["softmax"], sample, dtype)
+    with pytest.raises(AssertionError, match="not close"):
+        check_values(info, planted, sample, dtype)
