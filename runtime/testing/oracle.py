@@ -45,6 +45,17 @@ class _Unrounded(Call):
         return torch.float64 if is_computed(dtype) else dtype
 
 
+class _ExactFrame(Frame):
+    def cast(self, value: Tensor, name: str) -> Tensor:
+        """A rounding passes its gradient on, at an infinity too."""
+        rounded = super().cast(value, name)
+        if not (rounded.requires_grad and rounded.dtype == value.dtype):
+            return rounded
+        copy = value.clone()
+        copy.detach().copy_(rounded.detach())
+        return copy
+
+
 class Oracle:
     """With `by_reference`, or without a formula, the entry's `reference` is the truth."""
 
@@ -199,7 +210,7 @@ class Oracle:
     def _formula(self, arguments: Arguments) -> Any:
         call = _Unrounded(self.subject.op)
         vars(call).update(vars(self.call))
-        frame = Frame(call)
+        frame = _ExactFrame(call)
         frame.dtype = torch.float64
         return self.subject.formula(frame, *arguments.values())
 
