@@ -77,8 +77,9 @@
     p.mul_(1 - lr * decay)
     m.lerp_(g, 1 - beta1)
     v.mul_(beta2).addcmul_(g, g, value=1 - beta2)
-    denominator = (v.sqrt() / (1 - beta2**step) ** 0.5).add_(eps)
-    p.addcdiv_(m, denominator, value=-lr / (1 - beta1**step))
+    size = -lr / (1 - beta1**step)
+    denominator = v.sqrt().div_((1 - beta2**step) ** 0.5 * size).add_(eps / size)
+    p.addcdiv_(m, denominator)
     return None
   peers:
     _fused_adamw_: |
@@ -94,7 +95,7 @@
         m: randn(768, 768) * 0.1
         v: rand(768, 768) + 0.01
         step: 100
-        lr: 1e-3
+        lr: torch.tensor(1e-3)
     - size: memory
       name: GPT-2, the token embedding
       arguments:
@@ -103,7 +104,7 @@
         m: randn(50257, 768) * 0.1
         v: rand(50257, 768) + 0.01
         step: 100
-        lr: 1e-3
+        lr: torch.tensor(1e-3)
 
 - op: pairwise_iou
   formula: |

@@ -44,7 +44,7 @@ def test_a_wrong_device_names_the_op_and_the_argument(home, backend, name):
 @pytest.mark.parametrize("name", [op for op in OPS if op != "softmax"])
 def test_a_wrong_shape_names_the_op_and_the_argument(home, backend, name):
     def grow(x):
-        return x.new_zeros([size + 1 for size in x.shape])
+        return x.new_zeros([size + 1 for size in x.shape] or [2])
 
     messages = dict(each_tensor_changed(home, name, grow))
     assert messages
@@ -139,9 +139,9 @@ def failing_calls(ops, examples):
         (ops.batch_norm, x, weight, None, mean, variance, True, 0.1, -1.0),
         (ops.batch_norm, x[:1], weight, None, mean, variance, True),
         (ops.batch_norm, x, weight, None, mean, mean, True),
-        (examples.adamw_step, p, g, m, v, 0, 0.1),
-        (examples.adamw_step, p, g, m, v[:7], 1, 0.1),
-        (examples.adamw_step, p, g, m, v[:1].expand(8, -1), 1, 0.1),
+        (examples.adamw_step, p, g, m, v, 0, torch.tensor(0.1)),
+        (examples.adamw_step, p, g, m, v[:7], 1, torch.tensor(0.1)),
+        (examples.adamw_step, p, g, m, v[:1].expand(8, -1), 1, torch.tensor(0.1)),
         (ops.swiglu_, p[:1], g),
     ]
 

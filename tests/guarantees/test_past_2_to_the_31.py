@@ -108,7 +108,7 @@ def test_two_rows_may_lie_2_to_the_31_elements_apart(ops, examples, backend):
     agrees(ops.cross_entropy, F.cross_entropy, x, target)
     agrees(ops.masked_select, torch.masked_select, x, up > 0)
     # Written arguments too: with `beta1=0`, `m` becomes the gradient.
-    examples.adamw_step(real(2, 70), x, m, torch.ones(2, 70), 1, 0.1, beta1=0)
+    examples.adamw_step(real(2, 70), x, m, torch.ones(2, 70), 1, real(), beta1=0)
     assert torch.equal(m, x)
 
 

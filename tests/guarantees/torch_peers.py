@@ -41,7 +41,7 @@ def silu_and_mul(x):
 
 def adamw_step(p, g, m, v, step, lr):
     p.grad = g
-    optimizer = torch.optim.AdamW([p], lr)
+    optimizer = torch.optim.AdamW([p], lr.item())
     optimizer.state[p] = dict(step=torch.tensor(step - 1.0), exp_avg=m, exp_avg_sq=v)
     optimizer.step()
 
@@ -119,7 +119,9 @@ def calls(dtype, n=96, d=200):
         "group_norm": Call(
             F.group_norm, (cube, 2, normal(n // 4), normal(n // 4)), (0, 2, 3)
         ),
-        "adamw_step": Call(adamw_step, (x, y, normal(n, d), positive(n, d), 3, 0.1)),
+        "adamw_step": Call(
+            adamw_step, (x, y, normal(n, d), positive(n, d), 3, torch.tensor(0.125))
+        ),
         "pairwise_iou": Call(pairwise_iou, (boxes(n, dtype), boxes(d, dtype)), (0, 1)),
         "nearest": Call(nearest, (x, normal(7, d)), (0, 1)),
         "token_shift": Call(token_shift, (cube, positive(d) / 2), (0, 1)),

@@ -122,7 +122,7 @@ def test_a_write_makes_a_saved_tensor_stale(ops, examples):
     rest = [torch.ones_like(mean) for _ in range(3)]
     writes = [
         lambda: ops.batch_norm(x, None, None, mean, variance, True),
-        lambda: examples.adamw_step(mean, *rest, 1, 0.1),
+        lambda: examples.adamw_step(mean, *rest, 1, torch.tensor(0.1)),
         lambda: ops.swiglu_(mean, variance),
         lambda: ops.softmax(variance, out=mean),
     ]

@@ -64,7 +64,7 @@ def test_every_kind_of_write_makes_a_saved_tensor_stale(ops, examples, state, on
         lambda m: ops.swiglu_(m, ones(4).requires_grad_()),
         lambda m: ops.softmax(ones(4), out=m),
         lambda m: state.pair(ones(4), ones(4), out=(ones(4), m)),
-        lambda m: examples.adamw_step(ones(4), ones(4), m, ones(4), 1, 0.1),
+        lambda m: examples.adamw_step(ones(4), ones(4), m, ones(4), 1, ones()),
         lambda m: ops.batch_norm(ones(2, 4), None, None, ones(4), m, True),
         lambda m: state.decay(ones(2, 4).requires_grad_(), m),
         under_autocast,
