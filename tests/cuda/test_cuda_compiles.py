@@ -1,6 +1,7 @@
 """What nvcc and ptxas say about the generated files."""
 
 import re
+import subprocess
 from functools import cache
 
 import pytest
@@ -9,7 +10,8 @@ from cuda_support import ROOT
 from codegen.emit.cuda import cuda_files, kernel_names
 from codegen.pipeline import plan_file
 from codegen.spec import read_file
-from runtime.build import compile_cuda_report, find_nvcc
+from runtime.build import Unit, compile_cuda_report, find_nvcc
+from runtime.build.recipes import Tools, recipe_for
 
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
 
@@ -38,6 +40,21 @@ def test_kernels_compile_with_no_warning_or_spill(name, tmp_path):
     # The stages of a file share one scan kernel.
     names = {"scan" if n.endswith(" scan") else n for n in launched(plan)}
     assert report.count("Compiling entry function") == len(names)
+
+
+@pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
+def test_a_bad_index_is_a_device_assertion_that_names_the_op_under_ndebug(tmp_path):
+    (text,) = cuda_files(plans()["segment_sum"]).values()
+    (tmp_path / "op.cu").write_text(text)
+    unit = Unit(tmp_path / "op.cu", "cuda", ("-arch=sm_90", "-DNDEBUG"))
+    command = [*recipe_for(unit, Tools()).command(), "--keep", "-c", "op.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    ptx = (tmp_path / "op.ptx").read_text()
+    assert re.search(r"call\.uni\s+__assertfail,", ptx) and "vprintf" not in ptx
+    arrays = re.findall(r"\$str\S* = \{(.*)\}", ptx)
+    strings = [bytes(map(int, array.split(","))) for array in arrays]
+    assert any(s.startswith(b"segment_sum: index out of range") for s in strings)
+    assert not any(bytes(ROOT) in s for s in strings)
 
 
 def test_kernel_names_are_those_in_the_source_that_a_call_can_reach():

@@ -226,6 +226,7 @@ KERNEL(checked_divide) {
   static const int table[] = {10, 20, 30, 40};
   const int* entries = table;
   const int index = widen(x[threadIdx.x]);
+  if (index >= 4 && bug) __trap();
   if (index >= 4) opmill::cuda::fail("index out of range");
   y[threadIdx.x] = narrow<T>(entries[index] / n);
 }

@@ -193,6 +193,10 @@ def test_device_assertion_is_an_index_error_and_no_fault(dtype):
     assert caught.value.thread == (4, 0, 0)
 
 
+def test_a_trap_is_a_fault_and_no_device_assertion():
+    assert fault_of("checked_divide", ramp(5), block=5, bug=1).kind == "trap"
+
+
 def test_integer_division_by_zero_is_a_fault_and_no_crash():
     assert fault_of("checked_divide", ramp(4), block=4, n=0).kind == "division_by_zero"
 

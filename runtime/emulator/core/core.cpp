@@ -71,6 +71,7 @@ void launch_grid(const LaunchRequest& request) noexcept { machine.launch(request
 int multiprocessor_count() noexcept { return machine.multiprocessors; }
 void* dynamic_shared_memory() noexcept { return dynamic_shared_base(); }
 void fail_assertion(const char* message) noexcept { stop_thread("assertion", message); }
+void trap() noexcept { stop_thread("trap", "a GPU would abort with no message; call cuda::fail"); }
 
 int block_barrier(bool predicate) noexcept {
   return machine.scheduler.block_barrier(predicate, OPMILL_CALLER);

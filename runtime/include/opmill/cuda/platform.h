@@ -75,10 +75,12 @@ __device__ __forceinline__ T* dynamic_shared() {
   return reinterpret_cast<T*>(opmill_dynamic_shared);
 }
 
-// Not assert(), which NDEBUG would remove: this guards memory against a bad index.
+// Not assert(), which NDEBUG would remove: this guards memory against a bad index. And not
+// __FILE__, which would put the builder's folder into a wheel.
 [[noreturn]] __device__ __noinline__ inline void fail(const char* message) {
-  printf("%s\n", message);
-  __trap();
+#if defined(__CUDA_ARCH__)  // CUDA declares it for the device's pass alone.
+  __assert_fail(message, "opmill/cuda/platform.h", __LINE__, __func__);
+#endif
   __builtin_unreachable();
 }
 

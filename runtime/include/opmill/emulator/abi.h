@@ -34,6 +34,7 @@ OPMILL_EMULATOR_EXPORT void launch_grid(const LaunchRequest& request) noexcept;
 OPMILL_EMULATOR_EXPORT int multiprocessor_count() noexcept;
 OPMILL_EMULATOR_EXPORT void* dynamic_shared_memory() noexcept;
 [[noreturn]] OPMILL_EMULATOR_EXPORT void fail_assertion(const char* message) noexcept;
+[[noreturn]] OPMILL_EMULATOR_EXPORT void trap() noexcept;
 
 // Returns how many threads of the block passed a true predicate.
 OPMILL_EMULATOR_EXPORT int block_barrier(bool predicate) noexcept;

@@ -37,7 +37,7 @@ extern const uint3 gridDim __asm__("opmill_emulator_grid_size");
 inline constexpr int warpSize = 32;
 
 __forceinline__ int __syncthreads_and(int predicate) { return !__syncthreads_or(!predicate); }
-[[noreturn]] __forceinline__ void __trap() { opmill::emulator::fail_assertion("trap"); }
+[[noreturn]] __forceinline__ void __trap() { opmill::emulator::trap(); }
 
 namespace opmill::emulator {
 
