@@ -1,74 +1,93 @@
 #!/usr/bin/env bash
-# Builds, tests, sanitises and times the shipped ops on a GPU, in 10 minutes at most.
-# It needs no network: only opmill, pytest, a CUDA build of torch and the CUDA toolkit.
-# PYTHON names the interpreter. Logs, JSON and the chart go to bench_results/gpu/.
+# Builds, times, tests and sanitises the shipped ops on a GPU, in under 10 minutes.
+# It runs from the checkout, with no network. docs/benchmarks.md has the details.
 set -uo pipefail
-cd "$(dirname "$0")/.."
+
+usage() {
+  echo "usage: [PYTHON=python] $0 [--op A,B] [--limit SECONDS] [--rehearse] [FOLDER]" >&2
+  exit 2
+}
+
+root=$(realpath "$(dirname "$0")/..")
+device=cuda size=memory ops=() limit=580 out=
+while (($#)); do
+  case $1 in
+    --rehearse) device=cpu size=cache ;;
+    --op) (($# > 1)) && IFS=, read -ra ops <<<"$2" && shift || usage ;;
+    --limit) [[ ${2:-} =~ ^[1-9][0-9]*$ ]] && limit=$2 && shift || usage ;;
+    *) [[ $1 != -* && -z $out ]] && out=$1 || usage ;;
+  esac
+  shift
+done
+out=$(realpath -m "${out:-$root/bench_results/gpu}")
+cd "$root" || exit 2
 
 python=${PYTHON:-python3}
 [ -z "${PYTHON:-}" ] && [ -x .venv/bin/python ] && python=.venv/bin/python
-out=bench_results/gpu
+export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
-"$python" - <<'PYTHON' || exit 2
-import sys
+facts=$("$python" benchmarks/gpu_setup.py check "$device" "${ops[@]}") || exit 2
+{ read -r machine && read -r package && read -r workers; } <<<"$facts"
 
-try:
-    import pytest, torch
-
-    from runtime.build import find_nvcc
-except ImportError as error:
-    sys.exit(f'{error}. Install the project first: pip install -e ".[test]"')
-if not torch.cuda.is_available():
-    sys.exit(f"No GPU: torch {torch.__version__} sees none. Nothing was run or timed.")
-if find_nvcc() is None:
-    sys.exit("No nvcc: install the CUDA toolkit, or point CUDA_HOME at it.")
-print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-PYTHON
-
-mkdir -p "$out"
-summary=()
+mkdir -p "$out" || exit 2
+rm -f "$out"/{build,bench,tests,memcheck,racecheck}.log "$out"/ops.cases.{json,png}
+echo "$machine" | tee "$out/summary.txt"
 status=0
 
+note() { echo "$1" >>"$out/summary.txt"; }
+
 note_failure() {
-  summary+=("$1")
+  note "$1"
   status=1
 }
 
-# step NAME DEADLINE COMMAND...: deadlines count from the start, so spare time carries over.
+# step NAME PERCENT COMMAND...: it ends by that share of the limit, so spare time carries over.
 step() {
-  local name=$1 left=$(($2 - SECONDS))
+  local name=$1 left=$((limit * $2 / 100 - SECONDS)) start=$SECONDS
   shift 2
   echo "== $name"
-  timeout --kill-after=5 $((left > 1 ? left : 1)) "$@" 2>&1 </dev/null | tee "$out/$name.log"
+  # On an interrupt, unlike a termination, pytest still explains the failures so far.
+  timeout --signal=INT --kill-after=10 $((left > 1 ? left : 1)) "$@" 2>&1 </dev/null |
+    tee "$out/$name.log"
   local code=${PIPESTATUS[0]}
   case $code in
-    0) summary+=("$name: passed") ;;
-    124 | 137) note_failure "$name: OUT OF TIME; builds are cached, so a second run gets further" ;;
-    *) note_failure "$name: FAILED, see $out/$name.log" ;;
+    0) note "$name: passed in $((SECONDS - start)) s" ;;
+    124 | 137) note_failure "$name: OUT OF TIME; $name.log has what it got to" ;;
+    *) note_failure "$name: FAILED, see $name.log" ;;
   esac
   return "$code"
 }
 
 finish() {
-  printf '%s\n' "== summary" "${summary[@]}"
+  echo "== summary"
+  cat "$out/summary.txt"
   exit "$status"
 }
 
-step build 200 "$python" -m codegen || finish
+step build 40 "$python" benchmarks/gpu_setup.py build "${ops[@]}" || finish
 
-pytest=("$python" -m pytest -q -p no:cacheprovider generated/tests)
-step tests 320 "${pytest[@]}" -k cuda
+bench=(--device "$device" --size "$size" --dtype bfloat16 --seconds 0.1)
+((${#ops[@]})) && bench+=(--op "$(IFS=, && echo "${ops[*]}")")
+step bench 60 "$python" -m codegen bench --cases benchmarks/ops.cases.yaml "${bench[@]}" --out "$out"
+
+# The workers fill the cores, so none may start a pool of its own.
+export OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1
+pytest=("$python" -m pytest -v --tb=short -p no:cacheprovider --rootdir "$package")
+((workers > 1)) && pytest+=(-n "$workers")
+for op in "${ops[@]}"; do pytest+=("$package/tests/test_$op.py"); done
+((${#ops[@]})) || pytest+=("$package/tests")
+# An emulated test may have `cuda` in its name too.
+chosen="$device and not emulated"
+step tests 84 "${pytest[@]}" -k "$chosen"
 
 sanitizer=$(PATH="${CUDA_HOME:-/usr/local/cuda}/bin:$PATH" command -v compute-sanitizer)
-if [ -n "$sanitizer" ]; then
-  # Torch's allocator rounds up and reuses blocks, which would hide a stray access.
-  checked=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 "$sanitizer" --error-exitcode 1)
-  step memcheck 400 "${checked[@]}" --tool memcheck "${pytest[@]}" -k "cuda and each_width"
-  step racecheck 450 "${checked[@]}" --tool racecheck "${pytest[@]}" -k "cuda and every_rank"
-else
+if [ -z "$sanitizer" ]; then
   note_failure "compute-sanitizer: NOT RUN; it was not found on PATH or in CUDA_HOME"
+  finish
 fi
-
-step bench 590 "$python" -m codegen bench --device cuda --cases benchmarks/ops.cases.yaml \
-  --size memory --dtype bfloat16 --seconds 0.1 --out "$out"
+# Torch's allocator rounds up and reuses blocks, which would hide a stray access.
+checked=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 "$sanitizer" --error-exitcode 1 --target-processes all)
+[ "$device" = cpu ] && checked+=(--require-cuda-init no)
+step memcheck 93 "${checked[@]}" --tool memcheck "${pytest[@]}" -k "$chosen and each_width"
+step racecheck 100 "${checked[@]}" --tool racecheck "${pytest[@]}" -k "$chosen and every_rank"
 finish

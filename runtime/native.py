@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import torch
 
 from runtime import emulator
 from runtime.build import Unit, build_library, find_nvcc
+from runtime.build.library import job_count
 from runtime.ops.callbacks import token_for
 
 _RUNTIME = Path(__file__).resolve().parent
@@ -101,11 +101,16 @@ def _cuda_library(source: Path) -> Path:
 def build_cuda(csrc: Path) -> None:
     """Builds a package's CUDA ahead of its first use, where there is a GPU to use it."""
     if torch.cuda.is_available() and find_nvcc():
-        with ThreadPoolExecutor(
-            int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)
-        ) as pool:
-            list(pool.map(_cuda_library, sorted(csrc.glob("*.cu"))))
-        _stream()
+        build_cuda_sources(sorted(csrc.glob("*.cu")))
+
+
+def build_cuda_sources(sources: Sequence[Path]) -> None:
+    """Builds these side by side, with what launching them takes if torch has CUDA."""
+    with ThreadPoolExecutor(job_count()) as pool:
+        jobs = [pool.submit(_stream)] if torch.version.cuda else []
+        jobs += [pool.submit(_cuda_library, source) for source in sources]
+    for job in jobs:
+        job.result()
 
 
 def _result(library: ctypes.CDLL, function: str) -> ctypes.c_void_p:

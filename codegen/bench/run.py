@@ -20,6 +20,7 @@ from codegen.bench.model import BenchError, Case, Result, Settings
 from codegen.bench.trial import run_trial
 from codegen.errors import suggestion
 from codegen.loading import load
+from runtime.build.cache import write_atomically
 from runtime.testing.subject import Subject
 
 
@@ -37,20 +38,32 @@ def bench(file: Path, cases_file: Path | None, out: Path, settings: Settings) ->
     print(f"{report.machine_line(device)}\n{report.LEGEND}\n\n{table.header()}")
     results: list[Result] = []
     failures: list[str] = []
+    name = (cases_file or file).stem
+    data = out / f"{name}.json"
+
+    def save(finished: bool = False) -> None:
+        found = report.as_json(results, failures, device) | {"finished": finished}
+        write_atomically(data, json.dumps(found, indent=1).encode())
+
+    save()
     # The tag changes with every kernel. The peers hold none, and keep their disk cache.
     with torch.compiler.config.patch(cache_key_tag=""):  # type: ignore[attr-defined]
         for case in cases:
             try:
                 for result in _results(package, case, settings):
                     results.append(result)
+                    save()
                     print(table.row(result), flush=True)
             except BenchError as error:
                 failures.append(f"{case.op}, {case.size}: {error}")
+                save()
                 print(f"FAILED {failures[-1]}", flush=True)
     print("", *report.summary_lines(results), sep="\n")
     if os.getloadavg()[0] > (os.cpu_count() or 1) + 1:
         print("warning: other programs kept the CPU busy; do not trust these times")
-    _write(results, failures, device, out / (cases_file or file).stem)
+    save(finished=True)
+    print(f"wrote {data}")
+    _draw(results, device, out / f"{name}.png")
     if failures:
         print(f"{len(failures)} case(s) FAILED")
     return not failures
@@ -114,12 +127,7 @@ def _results(package: ModuleType, case: Case, settings: Settings) -> Iterator[Re
                     yield result
 
 
-def _write(
-    results: Sequence[Result], failures: Sequence[str], device: torch.device, stem: Path
-) -> None:
-    data, picture = (stem.with_name(f"{stem.name}.{end}") for end in ("json", "png"))
-    data.write_text(json.dumps(report.as_json(results, failures, device), indent=1))
-    print(f"wrote {data}")
+def _draw(results: Sequence[Result], device: torch.device, picture: Path) -> None:
     compared = [result for result in results if result.speedup]
     if compared and find_spec("matplotlib"):
         from codegen.bench.chart import draw

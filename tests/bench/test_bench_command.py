@@ -1,7 +1,5 @@
 import json
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -50,6 +48,7 @@ def test_only_peers_that_agree_are_timed_and_reported(bench, tmp_path, capsys):
     assert bench(cases=CASES) == 0
     data = json.loads((tmp_path / "mine.json").read_text())
     forward, backward = data["results"]
+    assert data["finished"]
     assert set(forward["times"]) == {"opmill", "right", "wrong_gradient", "eager"}
     assert set(backward["times"]) == {"opmill", "right", "eager"}
     assert "the gradient of `up` is off" in backward["skipped"]["wrong_gradient"]
@@ -64,6 +63,29 @@ def test_only_peers_that_agree_are_timed_and_reported(bench, tmp_path, capsys):
     ours = medians.pop("opmill")
     assert forward["speedup"] == min(medians.values()) / ours
     assert (tmp_path / "mine.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_interrupted_run_keeps_what_it_had_measured(bench, tmp_path, monkeypatch):
+    def interrupted(package, case, values, mode, settings):
+        if mode == "backward":
+            raise KeyboardInterrupt
+        return run_trial(package, case, values, mode, settings)
+
+    monkeypatch.setattr("codegen.bench.run.run_trial", interrupted)
+    assert bench(cases=CASES) == 130
+    data = json.loads((tmp_path / "mine.json").read_text())
+    assert [result["mode"] for result in data["results"]] == ["forward"]
+    assert not data["finished"]
+
+
+def test_the_peers_of_the_examples_optimiser_agree_with_it(tmp_path):
+    file = REPOSITORY / "examples/user_ops.yaml"
+    cases = REPOSITORY / "benchmarks/user_ops.cases.yaml"
+    flags = "--op adamw_step --size cache --peers torch,eager --seconds 0".split()
+    flags += ["--cases", str(cases), "--out", str(tmp_path)]
+    assert main(["bench", str(file), *flags]) == 0
+    results = json.loads((tmp_path / "user_ops.cases.json").read_text())["results"]
+    assert [result["skipped"] for result in results] == [{}, {}]
 
 
 def test_shapes_come_from_the_patterns_and_reference_is_a_peer(bench, tmp_path):
@@ -177,12 +199,3 @@ def test_a_hopeless_contender_is_timed_once(monkeypatch):
 def test_agreement_sees_through_zeros_nan_and_broadcasting(found, expected, agrees):
     found, expected = ({"result": torch.tensor(v)} for v in (found, expected))
     assert (agreement.disagreement(found, expected, 0.01) is None) == agrees
-
-
-def test_gpu_script_prints_no_time_without_a_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("PYTHON", sys.executable)
-    script = REPOSITORY / "benchmarks/gpu.sh"
-    done = subprocess.run([script], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "No GPU" in done.stderr
