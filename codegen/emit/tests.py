@@ -99,3 +99,8 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         claim = "values.every_kernel_runs"
         yield _Test("every_cuda_kernel_is_reached", claim, _listed(["emulated"]))
     yield _Test("opcheck_passes", "variants.opcheck", real)
+    if not unboxed:
+        yield _Test("inductor_agrees_in_inference", "compiled.inference", real)
+        if gradients:
+            yield _Test("inductor_agrees_in_training", "compiled.training", real)
+        yield _Test("aot_inductor_agrees", "compiled.ahead_of_time", real)

@@ -63,6 +63,12 @@ def _resize(op: Op, name: str, target: Tensor, result: Tensor) -> None:
     if target.dim() == result.dim():
         if all(surely(a == b) for a, b in zip(target.shape, result.shape)):
             return
+    if torch._guards.TracingContext.try_get():
+        # The graph would go on with the old shape. Dynamo takes this error as a break.
+        raise NotImplementedError(
+            f"{op.name}: a traced graph cannot resize {name} from {list(target.shape)} "
+            f"to {list(result.shape)}; give it the result's shape"
+        )
     if surely(target.numel() != 0):
         warnings.warn(
             f"{op.name}: {name} was resized from {list(target.shape)} to "

@@ -4,18 +4,20 @@ import pytest
 from generated_tests_support import ROOT, generate, passed, run_pytest
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
+# The others are slow; integration/test_generated_inductor_tests.py has them.
+EAGER = ("-k", "not inductor")
 
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
 def test_the_examples_pass_their_generated_tests(file, tmp_path):
     package = generate(file, tmp_path / "ops")
-    assert passed(run_pytest(package / "tests", cwd=tmp_path)) > 10
+    assert passed(run_pytest(package / "tests", *EAGER, cwd=tmp_path)) > 10
 
 
 def test_unusual_ops_raise_no_false_alarm(tmp_path):
     file = ROOT / "tests" / "generated_tests" / "unusual_ops.yaml"
     package = generate(file, tmp_path / "ops")
-    assert passed(run_pytest(package / "tests", cwd=tmp_path)) > 100
+    assert passed(run_pytest(package / "tests", *EAGER, cwd=tmp_path)) > 100
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["one process", "xdist"])

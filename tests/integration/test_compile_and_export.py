@@ -88,6 +88,30 @@ def test_a_compiled_variant_resizes_its_targets(ops, state, made):
     agrees_when_compiled(function, torch.randn(4, 8), torch.randn(8, 8), *outs)
 
 
+@pytest.mark.full
+def test_a_selection_into_out_breaks_the_graph_and_is_right(state):
+    def function(x, a, out):
+        state.positives(x @ a, out=out)
+        return out * 2
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=False):
+        agrees_when_compiled(function, *torch.randn(2, 8, 8), torch.empty(0))
+
+
+@pytest.mark.full
+def test_a_changing_float_recompiles_and_a_0d_tensor_does_not(ops):
+    def graphs(function, convert):
+        torch._dynamo.reset()
+        counter, x = CompileCounterWithBackend("inductor"), torch.randn(2, 4)
+        compiled = torch.compile(function, backend=counter, fullgraph=True)
+        for s in map(convert, (1.0, 2.0, 3.0, 4.0)):
+            assert_close(compiled(x, s), function(x, s))
+        return counter.frame_count
+
+    assert graphs(lambda x, s: ops.rms_norm(x, None, s), float) >= 4
+    assert graphs(lambda x, s: ops.swiglu(x * s, s + 0.5), torch.tensor) == 1
+
+
 def test_every_op_that_reads_back_a_count_stays_out_of_cuda_graphs(ops):
     def is_unsafe(name, role):
         tags = registration.overload(ops._OPS[name], role).tags

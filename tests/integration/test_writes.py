@@ -7,6 +7,8 @@ from integration_support import outcome
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
+import codegen
+
 STALE = "modified by an inplace operation"
 
 
@@ -98,6 +100,51 @@ def test_a_failing_call_bumps_nothing(ops, state, ones):
     assert m._version == 0
 
 
+BY_HAND = """
+- func: written::clear(Tensor(a!) x) -> ()
+  dispatch: {CPU: clear_cpu}
+  sources: [kernels.cpp]
+- func: written::tick(Tensor(a!) x) -> ()
+  compute: x[...] = x + 1
+  calling: unboxed
+- func: written::call_tick(Tensor x) -> Tensor
+  tensors: {result: "float[...]"}
+  dispatch: {CPU: call_tick_cpu}
+  sources: [kernels.cpp]
+"""
+KERNELS = """
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+void clear_cpu(const at::Tensor& x) { x.mutable_data_ptr<float>()[0] = 0; }
+at::Tensor call_tick_cpu(const at::Tensor& x) {
+  c10::Dispatcher::singleton().findSchemaOrThrow("written::tick", "")
+      .typed<void(const at::Tensor&)>().call(x);
+  return x.clone();
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def by_hand(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("by_hand")
+    (folder / "ops.yaml").write_text(BY_HAND)
+    (folder / "kernels.cpp").write_text(KERNELS)
+    return codegen.load(folder / "ops.yaml")
+
+
+@pytest.mark.full
+def test_a_hand_written_kernels_write_is_counted(by_hand, ones):
+    x = ones(4)
+    by_hand.clear(x)
+    assert x._version == 1
+
+
+@pytest.mark.full
+def test_an_unboxed_ops_write_is_counted(by_hand):
+    x = torch.ones(4)
+    assert by_hand.call_tick(x).tolist() == [2] * 4 and x._version == 1
+
+
 def test_inference_mode_bumps_a_tensor_from_outside_it(ops, state):
     m = torch.ones(4)
     with torch.inference_mode():
@@ -129,7 +176,8 @@ def test_a_compiled_gradient_reads_the_old_value(request, state, kind):
     swiglu_ = request.getfixturevalue("ops").swiglu_
 
     def function(x, m, gate, up):
-        return state.decay(x, m) + swiglu_(gate, up)
+        # Torch cannot compile `gate.mul_(up)` on an input that is a DTensor either.
+        return state.decay(x, m) + swiglu_(gate * 1 if kind == "dtensor" else gate, up)
 
     torch.compile(function, fullgraph=True)(x, m, gate, up).sum().backward()
     found = [t.to_local() if kind == "dtensor" else t for t in (x.grad, m, up.grad)]

@@ -37,3 +37,7 @@
   backward:
     x: where(x > 0, grad_logarithm / x, 0) + grad_product * y
   autogen: [pair.out]
+
+- func: state::positives(Tensor x) -> Tensor
+  compute: x[x > 0]
+  autogen: [positives.out]
