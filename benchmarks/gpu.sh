@@ -42,18 +42,20 @@ note_failure() {
 }
 
 # step NAME PERCENT COMMAND...: it ends by that share of the limit, so spare time carries over.
+# Its output is added to $log.log, by default NAME.log, and must match $proof if that is set.
 step() {
-  local name=$1 left=$((limit * $2 / 100 - SECONDS)) start=$SECONDS
+  local file=${log:-$1}.log name=$1 left=$((limit * $2 / 100 - SECONDS)) start=$SECONDS
   shift 2
   echo "== $name"
   # On an interrupt, unlike a termination, pytest still explains the failures so far.
   timeout --signal=INT --kill-after=10 $((left > 1 ? left : 1)) "$@" 2>&1 </dev/null |
-    tee "$out/$name.log"
+    tee -a "$out/$file"
   local code=${PIPESTATUS[0]}
+  if ((code == 0)) && [ -n "${proof:-}" ] && ! grep -Eq "$proof" "$out/$file"; then code=1; fi
   case $code in
     0) note "$name: passed in $((SECONDS - start)) s" ;;
-    124 | 137) note_failure "$name: OUT OF TIME; $name.log has what it got to" ;;
-    *) note_failure "$name: FAILED, see $name.log" ;;
+    124 | 137) note_failure "$name: OUT OF TIME; $file has what it got to" ;;
+    *) note_failure "$name: FAILED, see $file" ;;
   esac
   return "$code"
 }
@@ -78,16 +80,28 @@ for op in "${ops[@]}"; do pytest+=("$package/tests/test_$op.py"); done
 ((${#ops[@]})) || pytest+=("$package/tests")
 # An emulated test may have `cuda` in its name too.
 chosen="$device and not emulated"
-step tests 84 "${pytest[@]}" -k "$chosen"
+step tests 78 "${pytest[@]}" -k "$chosen and not inductor"
 
 sanitizer=$(PATH="${CUDA_HOME:-/usr/local/cuda}/bin:$PATH" command -v compute-sanitizer)
-if [ -z "$sanitizer" ]; then
-  note_failure "compute-sanitizer: NOT RUN; it was not found on PATH or in CUDA_HOME"
-  finish
-fi
-# Torch's allocator rounds up and reuses blocks, which would hide a stray access.
-checked=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 "$sanitizer" --error-exitcode 1 --target-processes all)
-[ "$device" = cpu ] && checked+=(--require-cuda-init no)
-step memcheck 93 "${checked[@]}" --tool memcheck "${pytest[@]}" -k "$chosen and each_width"
-step racecheck 100 "${checked[@]}" --tool racecheck "${pytest[@]}" -k "$chosen and every_rank"
+
+# sanitize TOOL PERCENT TESTS
+sanitize() {
+  # Torch's allocator rounds up and reuses blocks, which would hide a stray access.
+  local checked=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
+  if [ "$device" = cuda ]; then
+    [ -n "$sanitizer" ] || {
+      note_failure "$1: NOT RUN; compute-sanitizer was not found on PATH or in CUDA_HOME"
+      return
+    }
+    checked+=("$sanitizer" --error-exitcode 1 --target-processes all --tool "$1")
+  fi
+  # The sanitizer's status alone does not show that the tests ran to their end.
+  proof='^=+ [0-9]+ passed' step "$1" "$2" "${checked[@]}" "${pytest[@]}" -k "$chosen and $3"
+}
+
+sanitize memcheck 87 each_width
+sanitize racecheck 93 every_rank
+
+# These go last: they are the slowest, and they launch no kernel that the others have not.
+log=tests step inductor 100 "${pytest[@]}" -k "$chosen and inductor"
 finish

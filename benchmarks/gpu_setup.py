@@ -33,7 +33,8 @@ def check(device: str, *ops: str) -> None:
     for op in ops:
         if not (package / "csrc" / f"{op}.cu").exists():
             sys.exit(f"{OPS.name} has no op `{op}`")
-    name = torch.cuda.get_device_name() if device == "cuda" else "REHEARSAL on the CPU"
+    rehearsal = "REHEARSAL on the CPU, without compute-sanitizer"
+    name = torch.cuda.get_device_name() if device == "cuda" else rehearsal
     print(f"{name}, torch {torch.__version__}, {job_count()} cores")
     print(package)
     print(job_count() if find_spec("xdist") else 1)
