@@ -86,7 +86,7 @@
     result: float[N, T]
   dispatch: {CPU: judged::running_total}
   sources: [right_and_wrong.cpp]
-  reference: x @ x.new_ones(x.size(1), x.size(1)).triu()
+  reference: x[:, None].expand(-1, x.size(1), -1).tril().sum(-1)
 
 - func: judged::wrong_on_cuda(Tensor x) -> Tensor
   compute: 2 * x

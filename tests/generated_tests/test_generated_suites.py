@@ -1,6 +1,9 @@
 """The generated tests pass on right ops, wherever their package lies."""
 
+import re
+
 import pytest
+import torch
 from generated_tests_support import ROOT, generate, passed, run_pytest
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
@@ -32,3 +35,13 @@ def test_packages_with_odd_folder_names_and_one_op_name_share_a_run(workers, tmp
         generate(file, tmp_path / folder)
     chosen = ["-k", "reference_agrees and cpu", *workers]
     assert passed(run_pytest(*chosen, cwd=tmp_path)) == len(folders)
+
+
+@pytest.mark.full
+def test_the_wrong_ops_fail_and_no_others(judged, tmp_path):
+    chosen = "not emulated and not inductor"
+    done = run_pytest(judged / "tests", "-k", chosen, "--tb=no", cwd=tmp_path)
+    wrong = {file.stem for file in judged.glob("tests/test_wrong_*.py")}
+    if not torch.cuda.is_available():
+        wrong = {name for name in wrong if not name.endswith("on_cuda")}
+    assert set(re.findall(r"^FAILED \S*?(\w+)\.py::", done.stdout, re.M)) == wrong
