@@ -157,15 +157,31 @@ def nan_and_infinities(subject: Subject, backend: Backend) -> None:
             # The mask may select other elements now, so no gradient stays as it was.
             trial.wanted = [name for name in wanted if name not in loose]
         elif loose and trial.has_oracle:
-            before, after = (t.oracle().truth().gradients for t in (clean, trial))
-            trial.unjudged = {
-                gradient_label(name): (before[name] != after[name]) | (after[name] == 0)
-                for name in loose
-            }
+            reached = _reached_by_plant(clean, trial)
+            trial.unjudged = {gradient_label(name): reached[name] for name in loose}
         trial.verify()
         count += 1
     if not count:
         raise NotShown("NaN and infinities, since no argument may hold them")
+
+
+def _reached_by_plant(clean: Trial, planted: Trial) -> dict[str, Tensor]:
+    """The elements of each gradient that may depend on the planted value."""
+    variants = [planted]
+    # A comparison may come out for NaN as it did before, but not for both infinities.
+    for other in (math.inf, -math.inf):
+        arguments = moved(planted.arguments)
+        for value in arguments.values():
+            if isinstance(value, Tensor) and is_computed(value.dtype):
+                value.masked_fill_(value.isnan(), other)
+        if not planted.subject.fault(arguments):
+            variants.append(replace(planted, arguments=arguments))
+    before = clean.oracle().truth().gradients
+    reached = {name: gradient == 0 for name, gradient in before.items()}
+    for trial in variants:
+        for name, gradient in trial.oracle().truth().gradients.items():
+            reached[name] |= gradient != before[name]
+    return reached
 
 
 def _with_nan_and_infinities(
