@@ -78,6 +78,22 @@ def swap(a, b):
     b.copy_(old)
 
 
+def decay(x, m):
+    y = x * m.clone()
+    m.mul_(0.5).add_(x.detach().mean(0))
+    return y
+
+
+def track(x, low, count, m, update=True):
+    y, mean = x * (m.clone() if low is None else m * low), x.detach().mean(0)
+    if update:
+        if low is not None:
+            low.copy_(mean - 1)
+        count += 1
+        m += mean
+    return y, (y.square().mean(1) + 1).sqrt()
+
+
 BY_HAND = {
     "swiglu": lambda gate, up: F.silu(gate) * up,
     "bias_gelu": lambda x, bias: F.gelu(x + bias, approximate="tanh"),
@@ -116,6 +132,10 @@ BY_HAND = {
     "fill": torch.masked_fill,
     "ratio": lambda x, n, d: x + n / d + 7 // n + d**n,
     "swap": swap,
+    "decay": decay,
+    "track": track,
+    "squash": torch.sigmoid,
+    "pair": lambda x, y: (x * y, x.log()),
 }
 EVERY_CASE = pytest.mark.parametrize(("file", "name"), cases(*FILES))
 
@@ -140,7 +160,9 @@ def test_results_writes_and_gradients_are_torchs(formulas, file, name):
 def test_gradient_formulas_are_autograds(formulas, file, name):
     op, reference, arguments = described(formulas, file, name)
     arguments, wanted = leaves(op, arguments)
-    values, results = with_defaults(op, arguments, {}), as_tuple(reference(*arguments))
+    # Gradients read what a written argument held before the call.
+    values = with_defaults(op, leaves(op, samples()[file][name])[0], {})
+    results = as_tuple(reference(*arguments))
     grads = [weights_like(r) if r.requires_grad else None for r in results]
     assert bool(wanted) == (op.name in formulas[file]._gradients.GRADIENTS)
     if wanted:

@@ -115,10 +115,11 @@ BY_HAND = """
 KERNELS = """
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-void clear_cpu(const at::Tensor& x) { x.mutable_data_ptr<float>()[0] = 0; }
+void clear_cpu(at::Tensor& x) { x.mutable_data_ptr<float>()[0] = 0; }
 at::Tensor call_tick_cpu(const at::Tensor& x) {
+  at::Tensor written = x;
   c10::Dispatcher::singleton().findSchemaOrThrow("written::tick", "")
-      .typed<void(const at::Tensor&)>().call(x);
+      .typed<void(at::Tensor&)>().call(written);
   return x.clone();
 }
 """
