@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import sys
 
 import pytest
 from build_workshop import (
@@ -160,7 +159,6 @@ def test_unactivated_venv_links_through_cpp_extension(tmp_path, monkeypatch):
     assert os.environ["PATH"] == str(tools)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_FSIZE")
 @pytest.mark.parametrize("room", [0, 600, 4096], ids=["none", "compile", "link"])
 def test_full_disk_is_an_error_and_leaves_nothing_broken(tmp_path, room):
     unit = answering(tmp_path / "a.cpp", 7)

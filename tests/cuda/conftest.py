@@ -1,6 +1,7 @@
 import importlib
 
 import pytest
+import torch
 from cuda_support import ROOT
 
 import codegen
@@ -10,6 +11,11 @@ _SOURCES = {
     "examples": lambda: codegen.load(ROOT / "examples" / "user_ops.yaml"),
     "corners": lambda: codegen.load(ROOT / "tests" / "cuda" / "corners.yaml"),
 }
+
+
+@pytest.fixture(autouse=True)
+def same_inputs_in_every_run():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ import torch
 import runtime
 
 ROOT = Path(__file__).resolve().parents[2]
-TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 3e-3}
-TOLERANCES[torch.bfloat16] = 3e-2
+# Their `backward` reads the result, which is rounded to the inputs' dtype.
+READ_THEIR_RESULT = ("softmax", "masked_softmax")
 
 
 def real(*shape, dtype=torch.float32):
@@ -52,7 +52,25 @@ def _outcome(function, op, arguments, dtype=None):
     gradients = moving and torch.autograd.grad(
         moving, wanted, weights, materialize_grads=True
     )
-    return [tensor.detach() for tensor in (*results, *tensors, *gradients)]
+    return [[t.detach() for t in group] for group in ((*results, *tensors), gradients)]
+
+
+def assert_rounded_once(found, expected, computed_in):
+    """Allows the last rounding, and a few roundings of the largest value on the way."""
+    if not found.is_floating_point():
+        assert torch.equal(found, expected)
+        return
+    own, expected = torch.finfo(found.dtype), expected.double()
+    largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if found.numel() else 0
+    roundings = 2 if computed_in.itemsize == 2 else 32
+    on_the_way = roundings * torch.finfo(computed_in).eps * largest
+    torch.testing.assert_close(
+        found.double(),
+        expected,
+        rtol=own.eps / 2,
+        atol=on_the_way + own.smallest_normal * own.eps / 2,
+        equal_nan=True,
+    )
 
 
 def check(home, name, *arguments, **options):
@@ -60,21 +78,18 @@ def check(home, name, *arguments, **options):
     package = home(name)
     op = package._OPS[name]
     reference = getattr(importlib.import_module(f"{package.__name__}.reference"), name)
+    # It takes float32 alone.
     exact = None if name == "rescale" else torch.float64
     copies = [a.clone() if isinstance(a, torch.Tensor) else a for a in arguments]
     expected = _outcome(reference, op, copies, exact)
     with runtime.emulate(**options) as report:
         found = _outcome(getattr(package, name), op, arguments)
-    tolerance = max((TOLERANCES.get(t.dtype, 0) for t in found), default=0)
-    for ours, theirs in zip(found, expected, strict=True):
-        scale = theirs.double().nan_to_num(0, 0, 0).abs().max() if ours.numel() else 0
-        torch.testing.assert_close(
-            ours.double(),
-            theirs.double(),
-            rtol=tolerance,
-            atol=tolerance * float(scale),
-            equal_nan=True,
-        )
+    dtype = arguments[0].dtype
+    wide = torch.float64 if dtype == torch.float64 else torch.float32
+    precisions = wide, dtype if name in READ_THEIR_RESULT else wide
+    for ours, theirs, precision in zip(found, expected, precisions):
+        for pair in zip(ours, theirs, strict=True):
+            assert_rounded_once(*pair, precision)
     return report
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_support import check, forward, mask, misaligned, real
+from cuda_support import assert_rounded_once, check, forward, mask, misaligned, real
 
 import runtime
 from runtime import emulator
@@ -59,6 +59,15 @@ def planted(home, tmp_path_factory, monkeypatch):
             native.load_emulated(name)
 
     return plant
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_comparison_catches_a_second_rounding_to_half(dtype):
+    x, y = real(2, 1000, dtype=dtype)
+    exact = x.double().sigmoid() * y
+    assert_rounded_once(exact.to(dtype), exact, torch.float32)
+    with pytest.raises(AssertionError):
+        assert_rounded_once(x.sigmoid() * y, exact, torch.float32)
 
 
 def test_a_missing_tail_guard_is_caught(home, planted):
