@@ -97,6 +97,8 @@ class _Draw:
             axis: tuple(map(self.nudged, (s,) if isinstance(s, int) else s))
             for axis, s in case.sizes.items()
         }
+        # A path may be taken only when some argument is broadcast.
+        self.seeks_broadcast = case.path is not None and attempt >= 120 and attempt % 2
         self.is_usual = case.variety == "usual" and attempt < 8
 
     def nudged(self, size: int) -> int:
@@ -271,7 +273,8 @@ class _Draw:
         shape: list[int] = []
         for item in argument.tensor.pattern:
             part = _sizes_of(item, sizes)
-            shrinks = self.case.layout == "broadcast" and not argument.written
+            broadcasts = self.case.layout == "broadcast" or self.seeks_broadcast
+            shrinks = broadcasts and not argument.written
             if item.form == "dots" and shrinks and self.may_shrink(argument) and part:
                 part[self.random.randrange(len(part))] = 1
                 part = part[self.random.randrange(2) :]
@@ -281,7 +284,8 @@ class _Draw:
     def may_shrink(self, argument: Argument) -> bool:
         """One argument keeps the whole of `...`."""
         names = [n for n, type in self.subject.tensors.items() if DOTS in type.axes]
-        whole = names[self.case.seed % len(names)] if names else None
+        turn = self.attempt // 2 if self.seeks_broadcast else self.case.seed
+        whole = names[turn % len(names)] if names else None
         return argument.name != whole
 
     def dtype(self, argument: Argument) -> torch.dtype:
