@@ -22,6 +22,7 @@ from codegen.loading import cached_package, import_package
 from codegen.pipeline import plan_file
 from codegen.plan.describe import counted, explain
 from codegen.plan.model import Plan
+from codegen.slips import find_slips
 from codegen.spec import read_file
 from codegen.wheel.naming import WheelError
 from runtime import build
@@ -36,7 +37,10 @@ class CommandError(Exception):
 
 
 def _plans(file: Path) -> tuple[Plan, ...]:
-    return plan_file(read_file(file))
+    plans = plan_file(read_file(file))
+    for slip in find_slips(plans):
+        print(slip, file=sys.stderr)
+    return plans
 
 
 def _out(options: argparse.Namespace) -> Path:

@@ -57,11 +57,12 @@ class Mistake:
     message: str
     op: str | None = None
     key: str | None = None
+    is_warning: bool = False
 
     def __str__(self) -> str:
         at = self.location
         context = ", ".join(part for part in (self.op, self.key) if part)
-        head = f"{at.file}:{at.line}:{at.column}: "
+        head = f"{at.file}:{at.line}:{at.column}: " + "warning: " * self.is_warning
         head += f"in {context}: {self.message}" if context else self.message
         if not at.line_text.strip():
             return head

@@ -21,6 +21,8 @@ PATHS = 64
 CHOICES = 48
 # Arguments that pick axes at call time.
 DIMS = 3
+# Those, and the values that hold only some arguments' `...`; kMaxSelectors in opmill/op.h.
+SELECTORS = 5
 # Named axes with the parts of `...`; kMaxAxes in opmill/op.h.
 ALL_AXES = 64
 UNBOUND_POSITIONS = 256

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import importlib.util
+import json
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -20,16 +22,19 @@ if TYPE_CHECKING:
     from codegen.spec import OpsFile
 
 _ROOT = Path(__file__).resolve().parents[1]
+# In a cached package: its file's warnings, less the file's name, which no key holds.
+_WARNINGS = "warnings.json"
+_TEXT_NAME = "<string>"
 _IMPORTING = threading.RLock()
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:
     """Builds the ops of a file, and returns a module with a function for each.
 
-    Raises `SpecError` if the file has mistakes. Loading an edited file again gives
-    the new kernels.
+    Raises `SpecError` if the file has mistakes, and warns of likely slips. Loading an
+    edited file again gives the new kernels.
     """
-    return import_package(cached_package(Path(path)))
+    return _import_with_warnings(cached_package(Path(path)), str(Path(path)))
 
 
 def loads(text: str) -> ModuleType:
@@ -42,11 +47,17 @@ def loads(text: str) -> ModuleType:
     def read() -> OpsFile:
         from codegen.spec import read_text
 
-        return read_text(text, directory=Path.cwd())
+        return read_text(text, _TEXT_NAME, directory=Path.cwd())
 
-    return import_package(
-        _generated(text.encode(errors="surrogatepass"), Path.cwd(), read)
-    )
+    package = _generated(text.encode(errors="surrogatepass"), Path.cwd(), read)
+    return _import_with_warnings(package, _TEXT_NAME)
+
+
+def _import_with_warnings(package: Path, file: str) -> ModuleType:
+    (texts,) = json.loads((package / _WARNINGS).read_bytes()).values()
+    for text in texts:
+        warnings.warn(file + text, stacklevel=3)
+    return import_package(package)
 
 
 def cached_package(path: Path) -> Path:
@@ -79,10 +90,13 @@ def _generated(content: bytes, home: Path, read: Callable[[], OpsFile]) -> Path:
     done = directory.with_suffix(".done")
     if not _is_whole(directory, done):
         from codegen.emit.package import package_files
-        from codegen.emit.tree import write_tree
+        from codegen.emit.tree import BANNER, write_tree
         from codegen.pipeline import plan_file
+        from codegen.slips import find_slips
 
-        files = package_files(plan_file(read()), None)
+        plans = plan_file(read())
+        slips = [str(s).removeprefix(s.location.file) for s in find_slips(plans)]
+        files = package_files(plans, None) | {_WARNINGS: json.dumps({BANNER: slips})}
         write_tree(directory, files)
         done.write_text(
             "".join(f"{len(text.encode())} {n}\n" for n, text in files.items())

@@ -303,76 +303,53 @@ def _gradients_multi_margin_loss(
             value_2 = value + self_2
             value_3 = frame.arange("C") == target_2
             value_4 = scalars.as_float(p) == 2.0
-            if value_4:
+            if not value_4:
+                if weight is None:
+                    value_5 = frame.load_result(0, grad_result)
+                else:
+                    value_5 = frame.tensor(0.0)
                 if weight is not None:
-                    grad_result_2 = frame.load_result(0, grad_result)
-                    value_5 = frame.gather(
+                    grad_result_3 = frame.load_result(0, grad_result)
+                    value_6 = frame.gather(
                         frame.spread(frame.load("weight", weight), "C"),
                         {"C": target_2},
                         guarded=True,
                     )
-                    value_6 = grad_result_2 * value_5
+                    value_7 = grad_result_3 * value_6
                 else:
-                    value_6 = frame.tensor(0.0)
-                if weight is None:
-                    grad_result_3 = frame.load_result(0, grad_result)
-                    value_7 = grad_result_3 + value_6
-                else:
-                    value_7 = value_6
-                value_8 = value_7 / scalars.as_float(frame.size("C"))
-                hinge = torch.where(value_3, 0.0, torch.relu(value_2))
-                value_10 = value_8 * hinge
+                    value_7 = frame.tensor(0.0)
+                value_9 = (value_5 + value_7) / scalars.as_float(frame.size("C"))
             else:
-                value_10 = frame.tensor(0.0)
-            if not value_4:
+                value_9 = frame.tensor(0.0)
+            if value_4:
+                if weight is None:
+                    value_10 = frame.load_result(0, grad_result)
+                else:
+                    value_10 = frame.tensor(0.0)
                 if weight is not None:
-                    grad_result_4 = frame.load_result(0, grad_result)
+                    grad_result_5 = frame.load_result(0, grad_result)
                     value_11 = frame.gather(
                         frame.spread(frame.load("weight", weight), "C"),
                         {"C": target_2},
                         guarded=True,
                     )
-                    value_12 = grad_result_4 * value_11
+                    value_12 = grad_result_5 * value_11
                 else:
                     value_12 = frame.tensor(0.0)
-                if weight is None:
-                    grad_result_5 = frame.load_result(0, grad_result)
-                    value_13 = grad_result_5 + value_12
-                else:
-                    value_13 = value_12
-                value_14 = value_13 / scalars.as_float(frame.size("C"))
-                value_15 = value_14 + value_10
+                value_13 = (value_10 + value_12) / scalars.as_float(frame.size("C"))
+                hinge = torch.where(value_3, 0.0, torch.relu(value_2))
+                value_14 = value_13 * hinge
             else:
-                value_15 = value_10
-            if value_4:
-                if weight is not None:
-                    grad_result_6 = frame.load_result(0, grad_result)
-                    value_16 = frame.gather(
-                        frame.spread(frame.load("weight", weight), "C"),
-                        {"C": target_2},
-                        guarded=True,
-                    )
-                    value_17 = grad_result_6 * value_16
-                else:
-                    value_17 = frame.tensor(0.0)
-                if weight is None:
-                    grad_result_7 = frame.load_result(0, grad_result)
-                    value_18 = grad_result_7 + value_17
-                else:
-                    value_18 = value_17
-                value_19 = value_18 / scalars.as_float(frame.size("C"))
-                hinge_2 = torch.where(value_3, 0.0, torch.relu(value_2))
-                value_20 = value_19 * hinge_2
-                value_21 = value_15 + value_20
-            else:
-                value_21 = value_15
-            value_22 = torch.where(
-                value_2 <= 0.0, 0.0, torch.where(value_3, 0.0, value_21)
+                value_14 = frame.tensor(0.0)
+            value_15 = torch.where(
+                value_2 <= 0.0,
+                0.0,
+                torch.where(value_3, 0.0, value_9 + value_14 + value_14),
             )
-            value_23 = torch.where(
-                value_3, -value_22.sum(frame.dims("C"), keepdim=True), 0.0
+            value_16 = torch.where(
+                value_3, -value_15.sum(frame.dims("C"), keepdim=True), 0.0
             )
-            gradients["self"] = frame.gradient("self", value_22 + value_23)
+            gradients["self"] = frame.gradient("self", value_15 + value_16)
         if frame.wants("weight"):
             if weight is not None:
                 target_2 = frame.load("target", target)
@@ -410,88 +387,61 @@ def _gradients_multi_margin_loss(
             value_2 = value + self_2
             value_3 = frame.arange("C") == target_2
             value_4 = scalars.as_float(p) == 2.0
-            if value_4:
-                if weight is not None:
-                    value_5 = frame.load_result(0, grad_result) / scalars.as_float(
+            if not value_4:
+                if weight is None:
+                    value_6 = frame.load_result(0, grad_result) / scalars.as_float(
                         frame.size("N")
                     )
-                    value_6 = frame.gather(
+                else:
+                    value_6 = frame.tensor(0.0)
+                if weight is not None:
+                    value_7 = frame.load_result(0, grad_result) / scalars.as_float(
+                        frame.size("N")
+                    )
+                    value_8 = frame.gather(
                         frame.spread(frame.load("weight", weight), "C"),
                         {"C": target_2},
                         guarded=True,
                     )
-                    value_7 = value_5 * value_6
+                    value_9 = value_7 * value_8
                 else:
-                    value_7 = frame.tensor(0.0)
-                if weight is None:
-                    value_8 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                    value_9 = value_8 + value_7
-                else:
-                    value_9 = value_7
-                value_10 = value_9 / scalars.as_float(frame.size("C"))
-                hinge = torch.where(value_3, 0.0, torch.relu(value_2))
-                value_12 = value_10 * hinge
+                    value_9 = frame.tensor(0.0)
+                value_11 = (value_6 + value_9) / scalars.as_float(frame.size("C"))
             else:
-                value_12 = frame.tensor(0.0)
-            if not value_4:
-                if weight is not None:
+                value_11 = frame.tensor(0.0)
+            if value_4:
+                if weight is None:
                     value_13 = frame.load_result(0, grad_result) / scalars.as_float(
                         frame.size("N")
                     )
-                    value_14 = frame.gather(
-                        frame.spread(frame.load("weight", weight), "C"),
-                        {"C": target_2},
-                        guarded=True,
-                    )
-                    value_15 = value_13 * value_14
                 else:
-                    value_15 = frame.tensor(0.0)
-                if weight is None:
-                    value_16 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                    value_17 = value_16 + value_15
-                else:
-                    value_17 = value_15
-                value_18 = value_17 / scalars.as_float(frame.size("C"))
-                value_19 = value_18 + value_12
-            else:
-                value_19 = value_12
-            if value_4:
+                    value_13 = frame.tensor(0.0)
                 if weight is not None:
-                    value_20 = frame.load_result(0, grad_result) / scalars.as_float(
+                    value_14 = frame.load_result(0, grad_result) / scalars.as_float(
                         frame.size("N")
                     )
-                    value_21 = frame.gather(
+                    value_15 = frame.gather(
                         frame.spread(frame.load("weight", weight), "C"),
                         {"C": target_2},
                         guarded=True,
                     )
-                    value_22 = value_20 * value_21
+                    value_16 = value_14 * value_15
                 else:
-                    value_22 = frame.tensor(0.0)
-                if weight is None:
-                    value_23 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                    value_24 = value_23 + value_22
-                else:
-                    value_24 = value_22
-                value_25 = value_24 / scalars.as_float(frame.size("C"))
-                hinge_2 = torch.where(value_3, 0.0, torch.relu(value_2))
-                value_26 = value_25 * hinge_2
-                value_27 = value_19 + value_26
+                    value_16 = frame.tensor(0.0)
+                value_17 = (value_13 + value_16) / scalars.as_float(frame.size("C"))
+                hinge = torch.where(value_3, 0.0, torch.relu(value_2))
+                value_18 = value_17 * hinge
             else:
-                value_27 = value_19
-            value_28 = torch.where(
-                value_2 <= 0.0, 0.0, torch.where(value_3, 0.0, value_27)
+                value_18 = frame.tensor(0.0)
+            value_19 = torch.where(
+                value_2 <= 0.0,
+                0.0,
+                torch.where(value_3, 0.0, value_11 + value_18 + value_18),
             )
-            value_29 = torch.where(
-                value_3, -value_28.sum(frame.dims("C"), keepdim=True), 0.0
+            value_20 = torch.where(
+                value_3, -value_19.sum(frame.dims("C"), keepdim=True), 0.0
             )
-            gradients["self"] = frame.gradient("self", value_28 + value_29)
+            gradients["self"] = frame.gradient("self", value_19 + value_20)
         if frame.wants("weight"):
             if weight is not None:
                 target_2 = frame.load("target", target)
@@ -528,74 +478,53 @@ def _gradients_multi_margin_loss(
         value_2 = value + self_2
         value_3 = frame.arange("C") == target_2
         value_4 = scalars.as_float(p) == 2.0
-        if value_4:
+        if not value_4:
+            if weight is None:
+                value_5 = frame.load_result(0, grad_result)
+            else:
+                value_5 = frame.tensor(0.0)
             if weight is not None:
-                grad_result_2 = frame.load_result(0, grad_result)
-                value_5 = frame.gather(
+                grad_result_3 = frame.load_result(0, grad_result)
+                value_6 = frame.gather(
                     frame.spread(frame.load("weight", weight), "C"),
                     {"C": target_2},
                     guarded=True,
                 )
-                value_6 = grad_result_2 * value_5
+                value_7 = grad_result_3 * value_6
             else:
-                value_6 = frame.tensor(0.0)
-            if weight is None:
-                grad_result_3 = frame.load_result(0, grad_result)
-                value_7 = grad_result_3 + value_6
-            else:
-                value_7 = value_6
-            value_8 = value_7 / scalars.as_float(frame.size("C"))
-            hinge = torch.where(value_3, 0.0, torch.relu(value_2))
-            value_10 = value_8 * hinge
+                value_7 = frame.tensor(0.0)
+            value_9 = (value_5 + value_7) / scalars.as_float(frame.size("C"))
         else:
-            value_10 = frame.tensor(0.0)
-        if not value_4:
+            value_9 = frame.tensor(0.0)
+        if value_4:
+            if weight is None:
+                value_10 = frame.load_result(0, grad_result)
+            else:
+                value_10 = frame.tensor(0.0)
             if weight is not None:
-                grad_result_4 = frame.load_result(0, grad_result)
+                grad_result_5 = frame.load_result(0, grad_result)
                 value_11 = frame.gather(
                     frame.spread(frame.load("weight", weight), "C"),
                     {"C": target_2},
                     guarded=True,
                 )
-                value_12 = grad_result_4 * value_11
+                value_12 = grad_result_5 * value_11
             else:
                 value_12 = frame.tensor(0.0)
-            if weight is None:
-                grad_result_5 = frame.load_result(0, grad_result)
-                value_13 = grad_result_5 + value_12
-            else:
-                value_13 = value_12
-            value_14 = value_13 / scalars.as_float(frame.size("C"))
-            value_15 = value_14 + value_10
+            value_13 = (value_10 + value_12) / scalars.as_float(frame.size("C"))
+            hinge = torch.where(value_3, 0.0, torch.relu(value_2))
+            value_14 = value_13 * hinge
         else:
-            value_15 = value_10
-        if value_4:
-            if weight is not None:
-                grad_result_6 = frame.load_result(0, grad_result)
-                value_16 = frame.gather(
-                    frame.spread(frame.load("weight", weight), "C"),
-                    {"C": target_2},
-                    guarded=True,
-                )
-                value_17 = grad_result_6 * value_16
-            else:
-                value_17 = frame.tensor(0.0)
-            if weight is None:
-                grad_result_7 = frame.load_result(0, grad_result)
-                value_18 = grad_result_7 + value_17
-            else:
-                value_18 = value_17
-            value_19 = value_18 / scalars.as_float(frame.size("C"))
-            hinge_2 = torch.where(value_3, 0.0, torch.relu(value_2))
-            value_20 = value_19 * hinge_2
-            value_21 = value_15 + value_20
-        else:
-            value_21 = value_15
-        value_22 = torch.where(value_2 <= 0.0, 0.0, torch.where(value_3, 0.0, value_21))
-        value_23 = torch.where(
-            value_3, -value_22.sum(frame.dims("C"), keepdim=True), 0.0
+            value_14 = frame.tensor(0.0)
+        value_15 = torch.where(
+            value_2 <= 0.0,
+            0.0,
+            torch.where(value_3, 0.0, value_9 + value_14 + value_14),
         )
-        gradients["self"] = frame.gradient("self", value_22 + value_23)
+        value_16 = torch.where(
+            value_3, -value_15.sum(frame.dims("C"), keepdim=True), 0.0
+        )
+        gradients["self"] = frame.gradient("self", value_15 + value_16)
     if frame.wants("weight"):
         if weight is not None:
             target_2 = frame.load("target", target)

@@ -66,6 +66,8 @@ class _HostBody(Body):
             case "scalar":
                 read = f"call.integer({tensor(node.attr)})"
                 return f"Bool({read})" if node.kind == "bool" else read
+            case "is_whole":
+                return f"call.is_whole({{{', '.join(map(tensor, node.attr))}}})"
             case "text_is":
                 name, text = node.attr
                 size = len(text.encode(errors="replace"))
@@ -105,7 +107,7 @@ def _may_be_symbolic(op: Op, node: Node) -> bool:
     """Or may raise before the op's own checks have run."""
     if node.op == "scalar":
         return op.arguments[node.attr].type == "SymInt"
-    return node.op in ("size", "check")
+    return node.op in ("size", "is_whole", "check")
 
 
 class HostFunctions:

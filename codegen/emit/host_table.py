@@ -10,7 +10,7 @@ from codegen.emit.host_functions import HostFunctions, Numbering
 from codegen.emit.render import render
 from codegen.emit.schemas import old_values
 from codegen.formula.graph import walk
-from codegen.formula.op import Axis, Requirement, TensorType, Tie
+from codegen.formula.op import Axis, Item, Requirement, Selector, TensorType, Tie
 from codegen.formula.sizes import sizes_used
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Operand, Plan, PlannedPath, Program, Stage
@@ -55,11 +55,21 @@ class _Table:
     def arguments(self, names: Iterable[str]) -> str:
         return _mask(names, self.op.arguments)
 
+    def tensors(self, names: Iterable[str]) -> str:
+        return _list(*map(self.numbering.tensor, names))
+
+    def pattern(self, items: Iterable[Item]) -> str:
+        def spell(item: Item) -> str:
+            form = f"Form::{item.form.capitalize()}"
+            units = [
+                _list(self.numbering.axis(part), self.tensors(within))
+                for part, within in item.units
+            ]
+            return _list(form, self.axes(item.axes), *[_list(*units)] * bool(units))
+
+        return _list(*map(spell, items))
+
     def type(self, type: TensorType) -> str:
-        items = (
-            _list(f"Form::{i.form.capitalize()}", self.axes(i.axes))
-            for i in type.pattern
-        )
         if type.dtype in DTYPES:
             dtype_class, which = "Exact", f"int(Dtype::{DTYPES[type.dtype].cpp})"
         elif type.dtype.startswith("@"):
@@ -68,7 +78,7 @@ class _Table:
             dtype_class, which = type.dtype.capitalize(), "0"
         rest = [which, self.numbering.tensor(type.layout)]
         rest = [] if rest == ["0", "kNone"] else rest
-        return _list(f"Class::{dtype_class}", _list(*items), *rest)
+        return _list(f"Class::{dtype_class}", self.pattern(type.pattern), *rest)
 
     def argument(self, argument: Argument) -> str:
         name = argument.name.value
@@ -84,10 +94,12 @@ class _Table:
         name = axis.name.removeprefix("...") or "..."
         return _list(string_literal(name), f"Form::{axis.form.capitalize()}", *picked)
 
-    def selector(self, selector: str | int) -> str:
-        if isinstance(selector, int):
-            return _list("kNone", selector)
-        return _list(self.numbering.tensor(selector), 0)
+    def selector(self, selector: Selector) -> str:
+        dim, names = selector
+        within = [self.tensors(names), dim is None] if names else []
+        if isinstance(dim, str):
+            return _list(self.numbering.tensor(dim), 0, *within)
+        return _list("kNone", dim or 0, *within)
 
     def tie(self, tie: Tie) -> str:
         return _list(
@@ -169,8 +181,10 @@ class _Table:
                     self.numbering.tensor(name),
                     self.arguments(gradients.saved_for(name)),
                     _mask(gradients.saved_for(name), op.result_names),
+                    *([self.pattern(own.pattern)] if own else []),
                 )
                 for name in gradients.values
+                for own in [path.narrowed.get(name)]
             ),
             forward=self.program(planned.forward),
             backward=self.program(planned.backward),

@@ -87,7 +87,10 @@ class _Writer:
         return name
 
     def pattern(self, items: Iterable[Item]) -> str:
-        return tuple_of(self.record(item.form, *map(repr, item.axes)) for item in items)
+        return tuple_of(
+            self.record(item.form, *map(repr, item.axes), units=repr(item.units))
+            for item in items
+        )
 
     def type(self, type: TensorType) -> str:
         layout = [repr(type.layout)] if type.layout else []
@@ -135,6 +138,7 @@ class _Writer:
             gradients=repr(tuple(gradients.exact)),
             widened=repr(tuple(place for place, is_ in enumerate(widened) if is_)),
             independent=repr(independent_axes(op, path)),
+            narrowed=repr(tuple((n, t.order) for n, t in path.narrowed.items())),
         )
 
     def op(self, plan: Plan) -> str:
@@ -151,6 +155,7 @@ class _Writer:
             shapes.dots, key=lambda a: sum(2**i for i in shapes.axes[a].picked_by)
         )
         selected = (a for a, axis in shapes.axes.items() if axis.form == "selected")
+        within = tuple(selector.within for selector in shapes.selectors)
         several = len(op.paths) > 1
         return self.record(
             "Op",
@@ -164,7 +169,8 @@ class _Writer:
             decide=self.function(op, _decided(op.decision)) if several else None,
             ties=tuple_of(ties),
             checks=self.checks(op, op.requirements),
-            selectors=repr(shapes.selectors) if parts else None,
+            selectors=repr(tuple(s.dim for s in shapes.selectors)) if parts else None,
+            within=repr(within) if any(within) else None,
             parts=repr(tuple(parts)) if len(parts) > 1 else None,
             selected=repr(tuple(selected)),
             differentiable=repr(plan.differentiable_arguments),

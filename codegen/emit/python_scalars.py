@@ -84,7 +84,15 @@ class ScalarBody(Body):
                 if argument.optional:
                     value = self.helper("or_zero", value).text
                 is_scalar = argument.type == "Scalar"
-                return self.helper("as_float", value) if is_scalar else Value(value)
+                return (
+                    self.helper(f"as_{node.kind}", value) if is_scalar else Value(value)
+                )
+            case "is_integer":
+                return self.helper(
+                    "is_integer", self.helper("or_zero", self.argument(node.attr)).text
+                )
+            case "is_whole":
+                return Value(f"{self.call}.is_whole({', '.join(map(repr, node.attr))})")
             case "present":
                 return self.present(node.attr)
             case "text_is":

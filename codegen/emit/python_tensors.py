@@ -33,7 +33,9 @@ def prepared(roots: Sequence[Node], names: Names, op: Op) -> list[Node]:
         if node.uniform:
             return node
         if node.op == "apply":
-            return _without_neutral_arm(node) or node
+            # Adding 0.0 changes the sign of -0.0, which a later step may show.
+            is_exact = node.attr != "add" or old in roots
+            return (is_exact and _without_neutral_arm(node)) or node
         if node.op == "detach" and args[0].op == "reduce":
             if args[0].attr[0] in ("amax", "amin"):
                 return same_over(args[0], [nodes.wrap("detach", args[0].args[0])])

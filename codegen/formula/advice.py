@@ -13,6 +13,11 @@ CHECK_OF_VALUES = (
     "a check can only use sizes and scalars, since it runs before any value is read; "
     "indices are checked without one"
 )
+KEEPDIM = "`keepdim` is not needed with named axes: values line up by axis name"
+PRECEDENCE = (
+    "`&`, `|` and `^` bind more tightly than a comparison; write each comparison in "
+    "parentheses, as `(i >= 0) & (i < k)`"
+)
 TOO_LARGE = (
     "this does not fit a signed 64-bit integer; write a float, as `2.0 ** 70`, "
     "or a pattern of bits in hexadecimal"
@@ -23,7 +28,6 @@ _BY_NAME = "values line up by axis name; declare the result's axes under `tensor
 _FUNCTIONS = {
     "max": "use `maximum(a, b)` for two values, or `amax(x, axis)` to reduce",
     "min": "use `minimum(a, b)` for two values, or `amin(x, axis)` to reduce",
-    "std": "use `sqrt(var(x, axis))`",
     "float half bfloat16 to type": "use `cast(x, float32)`; `inf` and `nan` are names",
     "int long": "use `cast(x, int64)`",
     "print": "`opmill explain` shows what an op does",
@@ -72,6 +76,10 @@ def _near(name: str, known: Collection[str]) -> str:
 
 
 def for_axis(word: str, axes: Collection[str]) -> str:
+    if word in ("keepdim", "True", "False"):
+        return f"`{word}` is not an axis; pass it by name, as `keepdim={word}`"
+    if word in ("p", "ord"):
+        return f"`{word}` is not an axis; pass it by name, as `p={word}`"
     named = [axis for axis in axes if axis.isidentifier()]
     hint = _near(word, named)
     if not hint and named:

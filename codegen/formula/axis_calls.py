@@ -1,39 +1,18 @@
-"""The functions that take axes: reductions, gathers, and their kin."""
+"""The functions that take axes: gathers, scatters, and their kin."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from functools import partial
 
 from codegen import limits
 from codegen.formula import advice, nodes
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
+from codegen.formula.extents import merged, without
 from codegen.formula.graph import Axes, Fault, Node
 from codegen.formula.patterns import axis_expressions, describe_axes, integer_literal
 from codegen.formula.values import Broken, Reported, Value
-from runtime.dtypes import Kind
-
-# The least kind that each reduction computes in.
-REDUCTIONS: dict[str, Kind] = {
-    "sum": "int",
-    "prod": "int",
-    "amax": "bool",
-    "amin": "bool",
-    "argmax": "int",
-    "argmin": "int",
-    "any": "bool",
-    "all": "bool",
-    "mean": "float",
-    "var": "float",
-    "norm": "float",
-    "logsumexp": "float",
-    "softmax": "float",
-    "log_softmax": "float",
-}
-
-_KEYWORDS = {"var": ["correction", "unbiased"], "norm": ["p", "ord"]}
 
 
 def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
@@ -41,21 +20,21 @@ def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
     scope, shapes = evaluator.scope, evaluator.scope.shapes
     word = evaluator.source.quote(place)
     selector = word if isinstance(place, ast.Name) else integer_literal(place)
-    if selector in shapes.selectors:
+    if selector is not None and any(selector == s.dim for s in shapes.selectors):
         if isinstance(selector, str) and scope.variables[word] == Broken():
             raise Reported
         if isinstance(selector, str) and scope.variables[word] != scope.argument(word):
             raise evaluator.error(
                 place, f"`{word}` was reassigned, so it names no axis"
             )
-        if not shapes.dots or (of is not None and of.axes != frozenset(shapes.dots)):
+        if not shapes.dots or (of is not None and not scope.is_plain(of)):
             has = f", not {describe_axes(of.axes, shapes)}" if of else ""
             raise evaluator.error(
                 place,
                 f"`{word}` picks axes only from a value with the plain axes [...]{has}; "
                 "name the axis under `tensors` instead",
             )
-        which = shapes.selectors.index(selector)
+        which = scope.selector(selector, of)
         return frozenset(a for a in shapes.dots if which in shapes.axes[a].picked_by)
     if word == "..." and shapes.dots:
         axes = frozenset(shapes.dots)
@@ -63,13 +42,13 @@ def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
         axes = frozenset([word])
     else:
         raise evaluator.error(place, advice.for_axis(word, shapes.axes))
-    if of is not None and not axes <= of.axes:
+    if of is not None and not axes <= of.axes.union(scope.extents.of(of)):
         has = describe_axes(of.axes, shapes)
         raise evaluator.error(place, f"the value has no axis `{word}`; it has {has}")
     return axes
 
 
-def _all_axes(evaluator: Evaluator, call: ast.Call, of: Node | None) -> Axes:
+def all_axes(evaluator: Evaluator, call: ast.Call, of: Node | None) -> Axes:
     found: Axes = frozenset()
     for place in axis_expressions(call):
         axes = _axes(evaluator, place, of)
@@ -90,44 +69,9 @@ def _one_axis(evaluator: Evaluator, place: ast.expr, of: Node | None) -> str:
     return axis
 
 
-def _extra(evaluator: Evaluator, how: str, given: dict[str, ast.expr]) -> list[Node]:
-    """The `correction` of `var`, or the `p` of `norm`."""
-    names = [name for name in _KEYWORDS.get(how, ()) if name in given]
-    if not names:
-        return {"var": [nodes.const(1.0)], "norm": [nodes.const(2.0)]}.get(how, [])
-    place = given[names[-1]]
-    if len(names) > 1:
-        raise evaluator.error(place, f"give `{names[0]}` or `{names[1]}`, not both")
-    node = nodes.convert(evaluator.number(place), "float")
-    if not node.uniform:
-        raise evaluator.error(place, f"`{names[0]}` can only use sizes and scalars")
-    if how == "norm" and not (node.op == "const" and node.attr > 0):
-        raise evaluator.error(place, f"`{names[0]}` must be a positive number or `inf`")
-    return [node]
-
-
-def _reduction(how: str, evaluator: Evaluator, call: ast.Call) -> Value:
-    keywords = ["dim", *_KEYWORDS.get(how, ())]
-    given = bind(evaluator, call, ["input"], keywords=keywords, variadic=True)
-    node, scope = evaluator.number(given["input"]), evaluator.scope
-    axes = _all_axes(evaluator, call, node) or node.axes
-    if how in ("amax", "amin") and node.kind == "bool":
-        how = "any" if how == "amax" else "all"
-    least = nodes.zero(REDUCTIONS[how])
-    kind = "bool" if how in ("any", "all") else nodes.common_kind([node, least])
-    if how in nodes.ARG_REDUCTIONS or (how in ("amax", "amin") and kind == "int"):
-        filled = nodes.apply("gt", nodes.size(axes), nodes.const(0))
-        message = f"`{evaluator.source.quote(call)}` has no answer over no elements"
-        scope.require(filled, message, index_error=True)
-    scope.passes += 1
-    order = [axis for axis in scope.shapes.ordered(node.axes) if axis in axes]
-    extras = _extra(evaluator, how, given)
-    return nodes.reduce(how, nodes.convert(node, kind), order, *extras)
-
-
 def _size(evaluator: Evaluator, call: ast.Call) -> Value:
     bind(evaluator, call, ["axis"], variadic=True)
-    return nodes.size(_all_axes(evaluator, call, None))
+    return nodes.size(all_axes(evaluator, call, None))
 
 
 def _arange(evaluator: Evaluator, call: ast.Call) -> Value:
@@ -181,10 +125,17 @@ def _scatter_sum(evaluator: Evaluator, call: ast.Call) -> Value:
     index = _index(evaluator, given["index"])
     if axis in node.axes - index.axes:
         raise evaluator.error(given["axis"], f"the value already has the axis `{axis}`")
-    evaluator.scope.passes += 1
+    scope = evaluator.scope
+    scope.passes += 1
     node = nodes.convert(node, "int") if node.kind == "bool" else node
     checked = _checked(evaluator, given["index"], index, axis)
-    return nodes.scatter(node, {axis: checked}, index.axes)
+    extent = merged(map(scope.extents.of, (node, index)))
+    summed = index.axes.union(scope.extents.of(index))
+    terms = scope.extents.shaped(node, extent, index.axes)
+    scope.needs_own_shape(terms, summed)
+    scattered = nodes.scatter(node, {axis: checked}, summed & terms.axes)
+    scope.places.setdefault(scattered, evaluator.source.locate(call))
+    return scope.extents.shaped(scattered, without(extent, summed))
 
 
 def _fixed_size(evaluator: Evaluator, place: ast.expr, axis: str) -> int:
@@ -225,7 +176,6 @@ def _stack(evaluator: Evaluator, call: ast.Call) -> Value:
 
 
 FUNCTIONS: dict[str, Callable[[Evaluator, ast.Call], Value]] = {
-    **{how: partial(_reduction, how) for how in REDUCTIONS},
     "size": _size,
     "arange": _arange,
     "gather": _gather,

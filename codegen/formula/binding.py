@@ -27,10 +27,6 @@ def bind(
     given = dict(zip(parameters, call.args, strict=False))
     for keyword in call.keywords:
         known = [*parameters, *keywords]
-        if keyword.arg in ("keepdim", "keepdims"):
-            raise evaluator.error(
-                keyword, "`keepdim` is not needed: values line up by axis name"
-            )
         if keyword.arg is None or keyword.arg not in known:
             hint = suggestion(keyword.arg or "", known)
             hint = hint or (f"; it takes {', '.join(known)}" if known else "")

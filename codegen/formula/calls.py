@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from functools import partial
 
 from codegen.errors import suggestion
-from codegen.formula import advice, axis_calls, nodes
+from codegen.formula import advice, axis_calls, nodes, pointwise_calls, reduction_calls
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
-from codegen.formula.graph import Node, make
-from codegen.formula.primitive import Primitive
-from codegen.formula.primitives import PRIMITIVES
-from codegen.formula.syntax import FormulaError
+from codegen.formula.graph import make
+from codegen.formula.pointwise_calls import ROWS
 from codegen.formula.values import Empty, Maybe, Value
 from runtime.dtypes import DTYPES
 
@@ -37,9 +36,11 @@ def _default(evaluator: Evaluator, call: ast.Call) -> Value:
         return node
     with evaluator.scope.assuming(nodes.negate(optional.given)):
         fallback = evaluator.moved(given["value"])
-    return nodes.branch(
-        optional.given, *evaluator.alike(call, [optional.node, fallback])
-    )
+    node, fallback = evaluator.alike(call, [optional.node, fallback])
+    if all(map(evaluator.scope.extents.of, (node, fallback))):
+        # Which of the two it is may decide its shape.
+        return evaluator.or_else(Maybe(node, optional.given), fallback)
+    return nodes.branch(optional.given, node, fallback)
 
 
 def _detach(evaluator: Evaluator, call: ast.Call) -> Value:
@@ -88,66 +89,11 @@ FUNCTIONS: dict[str, Callable[[Evaluator, ast.Call], Value]] = {
     "detach": _detach,
     "empty": _empty,
     "cast": _cast,
+    **{h: partial(reduction_calls.evaluate, h) for h in reduction_calls.REDUCTIONS},
     **axis_calls.FUNCTIONS,
 }
 
-
-def _rows_by_name() -> dict[str, list[Primitive]]:
-    rows: dict[str, list[Primitive]] = {}
-    for row in PRIMITIVES.values():
-        for name in (row.name, *row.aliases):
-            rows.setdefault(name, []).append(row)
-    return rows
-
-
-_ROWS = _rows_by_name()
-FUNCTION_NAMES = (*FUNCTIONS, *(name for name in _ROWS if not name.startswith("_")))
-
-
-def _literal(expression: ast.expr) -> object:
-    return expression.value if isinstance(expression, ast.Constant) else expression
-
-
-def _operands(
-    evaluator: Evaluator, call: ast.Call, row: Primitive
-) -> Mapping[str, ast.expr]:
-    """The call's expression for each operand of `row`, if the call is one of `row`."""
-    defaults = {name: text for name, text in row.parameters.items() if text}
-    given = bind(evaluator, call, list(row.parameters), optional=defaults)
-    for name in defaults.keys() - given.keys():
-        default = ast.parse(defaults[name], mode="eval").body
-        for part in ast.walk(default):
-            ast.copy_location(part, call)
-        given[name] = default
-    for name, wanted in row.fixed.items():
-        if _literal(given[name]) != wanted:
-            rows = _ROWS[row.name]
-            choices = dict.fromkeys(
-                repr(r.fixed[name]) for r in rows if name in r.fixed
-            )
-            message = f"`{name}` must be written as {' or '.join(choices)}"
-            if isinstance(given[name], ast.Name):
-                message += (
-                    "; to choose at run time, write a call in each arm of an `if`"
-                )
-            raise evaluator.error(given[name], message)
-    for name in row.operands:
-        if _literal(given[name]) is None:
-            raise evaluator.error(call, f"`{row.name}` needs a value for `{name}`")
-    return {name: given[name] for name in row.operands}
-
-
-def _primitive(evaluator: Evaluator, call: ast.Call, rows: Sequence[Primitive]) -> Node:
-    errors = []
-    for row in rows:
-        try:
-            given = _operands(evaluator, call, row)
-        except FormulaError as error:
-            errors.append(error)
-            continue
-        operands = evaluator.each(evaluator.number, given.values())
-        return evaluator.apply(call, row.key, *operands)
-    raise errors[0]
+FUNCTION_NAMES = (*FUNCTIONS, *(name for name in ROWS if not name.startswith("_")))
 
 
 def evaluate_call(evaluator: Evaluator, call: ast.Call, private: bool = False) -> Value:
@@ -163,6 +109,6 @@ def evaluate_call(evaluator: Evaluator, call: ast.Call, private: bool = False) -
     name = call.func.id
     if name in FUNCTIONS:
         return FUNCTIONS[name](evaluator, call)
-    if name in _ROWS and (private or not name.startswith("_")):
-        return _primitive(evaluator, call, _ROWS[name])
+    if name in ROWS and (private or not name.startswith("_")):
+        return pointwise_calls.evaluate(evaluator, call, ROWS[name])
     raise evaluator.error(call.func, advice.for_function(name, FUNCTION_NAMES))

@@ -90,22 +90,18 @@ def _reduction(
         return nodes.apply("gt", extreme, nodes.const(0))
     if how == "mean":
         return mean(x)
-    if how == "var":
+    if how in ("var", "std"):
+        centre = mean(x)
+        if how == "std":
+            # The root is steep at zero, so a constant row must not deviate by a rounding.
+            centre = nodes.apply("clamp", centre, over("amin", x), over("amax", x))
         # The deviations sum to zero, so no gradient flows through the mean.
-        deviation = nodes.apply("sub", x, nodes.wrap("hold", mean(x)))
+        deviation = nodes.apply("sub", x, nodes.wrap("hold", centre))
         squares = over("sum", nodes.apply("mul", deviation, deviation))
-        return define("s / maximum(n - c, 0)", s=squares, n=count, c=args[1])
+        variance = define("s / maximum(n - c, 0)", s=squares, n=count, c=args[1])
+        return variance if how == "var" else define("_sqrt_flat_at_zero(v)", v=variance)
     if how == "norm":
-        p = args[1]
-        if p.attr == math.inf:
-            return define("maximum(m, 0)", m=over("amax", nodes.apply("abs", x)))
-        if p.attr == 2:
-            return define("_sqrt_flat_at_zero(s)", s=over("sum", define("x * x", x=x)))
-        # Below 1 the power has no finite slope at zero, where torch takes it as flat.
-        flat = "where(x == 0, 0, abs(where(x == 0, 1, x)) ** p)"
-        total = over("sum", define(flat if p.attr < 1 else "abs(x) ** p", x=x, p=p))
-        root = define("s ** (1 / p)", s=total, p=p)
-        return nodes.branch(define("s == 0", s=total), nodes.const(0.0), root)
+        return _norm(x, args[1], over, define)
     if how in ("logsumexp", *nodes.NORMALISING):
         top = nodes.wrap("hold", over("amax", x))
         if how == "logsumexp":
@@ -119,3 +115,30 @@ def _reduction(
             return define("x - log(s)", x=shifted, s=total)
         return define("log(s) + top", s=total, top=top)
     return over(how, x)
+
+
+def _norm(
+    x: Node, p: Node, over: Callable[[str, Node], Node], define: Callable[..., Node]
+) -> Node:
+    """A `p` that is no constant is finite, and not zero."""
+    if nodes.is_const(p, math.inf):
+        return define("maximum(m, 0)", m=over("amax", nodes.apply("abs", x)))
+    if nodes.is_const(p, -math.inf):
+        return over("amin", nodes.apply("abs", x))
+    if nodes.is_const(p, 0):
+        # As in torch, `sign` gives the count a gradient, which is zero.
+        return over("sum", define("where(x == 0, sign(x), 1)", x=x))
+    if nodes.is_const(p, 2):
+        return define("_sqrt_flat_at_zero(s)", s=over("sum", define("x * x", x=x)))
+    if p.op == "const" and p.attr >= 1:
+        at_zero, power = nodes.const(0.0), define("abs(x) ** p", x=x, p=p)
+    else:
+        # Below 1 the power has no finite slope at zero, where torch takes it as flat.
+        at_zero = nodes.branch(
+            define("p > 0", p=p), nodes.const(0.0), nodes.CONSTANTS["inf"]
+        )
+        flat = "where(x == 0, at_zero, abs(where(x == 0, 1, x)) ** p)"
+        power = define(flat, x=x, p=p, at_zero=at_zero)
+    total = over("sum", power)
+    root = define("s ** (1 / p)", s=total, p=p)
+    return nodes.branch(define("s == 0", s=total), at_zero, root)

@@ -9,13 +9,15 @@ from typing import TypeVar
 
 from codegen.formula import advice, nodes
 from codegen.formula.effort import spend
+from codegen.formula.extents import merged
 from codegen.formula.graph import Fault, Node, make, walk
 from codegen.formula.integers import LEAST, MOST, exact
+from codegen.formula.kinds import Choice
 from codegen.formula.patterns import describe_axes
 from codegen.formula.primitive import Typing
 from codegen.formula.primitives import PRIMITIVES
 from codegen.formula.scope import Scope
-from codegen.formula.syntax import FormulaError, Source
+from codegen.formula.syntax import FormulaError, Source, is_bitwise
 from codegen.formula.values import (
     Broken,
     DimList,
@@ -25,6 +27,7 @@ from codegen.formula.values import (
     Selection,
     StringArgument,
     Undecided,
+    UndecidedKind,
     Value,
 )
 
@@ -64,6 +67,15 @@ _NOT_NUMBERS: dict[type, str] = {
 
 T = TypeVar("T")
 Call = Callable[["Evaluator", ast.Call], Value]
+
+
+def _is_truth_value(node: Node) -> bool:
+    """Whether it is a sum or product of bools, which torch keeps a bool."""
+    terms = list(walk([node], lambda n: n.op == "apply" and n.attr in ("add", "mul")))
+    leaves = (n for n in terms if n.op != "apply" or n.attr not in ("add", "mul"))
+    return len(terms) > 1 and all(
+        leaf.op == "convert" and leaf.args[0].kind == "bool" for leaf in leaves
+    )
 
 
 class Evaluator:
@@ -123,10 +135,12 @@ class Evaluator:
         return self.node(expression, self.value(expression))
 
     def number(self, expression: ast.expr) -> Node:
-        node = self.moved(expression)
+        return self.computable(expression, self.moved(expression))
+
+    def computable(self, at: ast.expr, node: Node) -> Node:
         if source := self.scope.any_source(node):
             raise self.error(
-                expression,
+                at,
                 f"`{source}` has the class `any`, which can be moved but not computed "
                 "on; give it a class such as `float`",
             )
@@ -168,8 +182,8 @@ class Evaluator:
 
     def apply(self, at: ast.expr, key: str, *operands: Node) -> Node:
         row = PRIMITIVES[key]
-        if key == "pow" and operands[1].op == "const" and operands[1].attr < 0:
-            operands = (operands[0], nodes.convert(operands[1], "float"))
+        if key == "bitwise_not" and _is_truth_value(operands[0]):
+            operands = (nodes.convert(operands[0], "bool"),)
         kind = nodes.operand_kind(row.typing, operands)
         if kind == "float" and row.typing in (Typing.BITWISE, Typing.INTEGER):
             raise self.error(at, advice.for_bits_of_floats(row.name))
@@ -177,8 +191,8 @@ class Evaluator:
             if not LEAST <= folded <= MOST:
                 raise self.error(at, advice.TOO_LARGE)
             return nodes.const(folded)
-        if kind == "float" and row.typing in (Typing.NUMERIC, Typing.ORDERED):
-            self._refuse_scalar_with_integers(at, operands)
+        if key == "pow" and kind == "int" and operands[1].uniform:
+            return self._power(at, *operands)
         if kind == "int" and row.divisor:
             place = row.operands.index(row.divisor)
             divisor = nodes.convert(operands[place], "int")
@@ -190,21 +204,29 @@ class Evaluator:
             operands = (*operands[:place], divisor, *operands[place + 1 :])
         return nodes.apply(key, *operands)
 
-    def _refuse_scalar_with_integers(self, at: ast.expr, args: Sequence[Node]) -> None:
-        """In torch the result's dtype would depend on the value passed."""
-        floats = [arg for arg in args if arg.kind == "float"]
-        if all(arg.uniform for arg in args) or not all(arg.uniform for arg in floats):
-            return
-        leaves = [n for n in walk(floats) if n.kind == "float" and not n.args]
-        scalars = [n for n, a in self.scope.arguments.items() if a.type == "Scalar"]
-        if leaves and all(
-            leaf.op == "scalar" and leaf.attr in scalars for leaf in leaves
-        ):
-            raise self.error(
-                at,
-                f"`{leaves[0].attr}` is a Scalar, so with an integer tensor this could "
-                "give an integer or a float; declare it `int` or `float`",
-            )
+    def _power(self, at: ast.expr, base: Node, exponent: Node) -> Node:
+        """Of integers. As in Python, a negative exponent makes it a float."""
+        scope, quoted = self.scope, f"`{self.source.quote(at)}`"
+        natural = nodes.apply("ge", exponent, nodes.const(0))
+        if exponent.op == "size" or exponent.kind == "bool":
+            natural = nodes.TRUE
+        refusal = f"the exponent in {quoted} must not be negative"
+        if scope.integer_powers and natural is not nodes.FALSE:
+            exponent = scope.checked(exponent, natural, Fault(refusal))
+            return nodes.apply("pow", base, exponent)
+        if scope.integers.get(natural) or (natural is nodes.TRUE and not base.uniform):
+            return nodes.apply("pow", base, exponent)
+        power = nodes.apply("pow", base, nodes.convert(exponent, "float"))
+        if natural is not nodes.FALSE and natural not in scope.integers:
+            if not base.uniform:
+                raise UndecidedKind(Choice(natural, refusal))
+            scope.open_kinds[power] = Choice(natural, refusal)
+        return power
+
+    def or_else(self, optional: Maybe, fallback: Node) -> Node:
+        if (answer := self.decided(optional.given)) is not None:
+            return optional.node if answer else fallback
+        return nodes.branch(optional.given, optional.node, fallback)
 
     def alike(self, at: ast.expr | ast.stmt, items: Sequence[Node]) -> list[Node]:
         """Values that will stand in one tensor, with `any` elements kept as bits."""
@@ -244,13 +266,22 @@ class Evaluator:
         x = b.node if a.given is nodes.FALSE else a.node
         y = a.node if b.given is nodes.FALSE else b.node
         if not (x.uniform and y.uniform):
-            types = [(n.axes, n.kind, n.uniform, self.scope.dtype(n)) for n in (x, y)]
-            if types[0] != types[1]:
+            if self._type(x) != self._type(y):
                 raise Undecided(test)
         node = nodes.branch(test, x, y)
+        if x.kind != y.kind and node.kind == "float":
+            is_integer = nodes.negate(test) if x.kind == "float" else test
+            self.scope.open_kinds[node] = Choice(is_integer)
         given = nodes.branch(test, a.given, b.given)
         unassigned = a.unassigned or b.unassigned
         return node if given is nodes.TRUE else Maybe(node, given, unassigned)
+
+    def _type(self, node: Node) -> tuple[object, ...]:
+        scope = self.scope
+        # Narrowed values differ in their parts of `...`, and broadcast to one another.
+        axes = node.axes.difference(scope.shapes.dots if scope.narrowed else ())
+        dims = set(scope.extents.of(node))
+        return axes, dims, node.kind, node.uniform, scope.dtype(node)
 
     def decided(self, test: Node) -> bool | None:
         if self.scope.certain(test):
@@ -305,6 +336,9 @@ class Evaluator:
 
     def _comparisons(self, chain: ast.Compare) -> Node:
         sides = [chain.left, *chain.comparators]
+        for side in sides[1:-1]:
+            if is_bitwise(side) and not self.source.is_parenthesised(side):
+                raise self.error(chain, advice.PRECEDENCE)
         steps = zip(sides, chain.ops, sides[1:], strict=False)
         return nodes.all_of(self._compare(chain, *step) for step in steps)
 
@@ -358,7 +392,8 @@ class Evaluator:
         value, mask = self.moved(subscript.value), self.number(subscript.slice)
         if mask.kind != "bool":
             raise self.error(subscript.slice, hint)
-        if value.axes != mask.axes:
+        extents = self.scope.extents
+        if value.axes.union(extents.of(value)) != mask.axes.union(extents.of(mask)):
             shapes = self.scope.shapes
             raise self.error(
                 subscript,
@@ -366,7 +401,8 @@ class Evaluator:
                 f"mask has {describe_axes(mask.axes, shapes)}; they must be the same",
             )
         self.scope.passes += 1
-        return Selection(value, mask)
+        extent = merged(map(extents.of, (value, mask)))
+        return Selection(extents.shaped(value, extent, mask.axes), mask)
 
     def _literal(self, at: ast.expr, literal: object) -> Value:
         if literal is None:

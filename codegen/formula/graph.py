@@ -6,6 +6,8 @@ Equal nodes are one object, so sharing is free and `is` compares formulas.
 |---|---|---|---|
 | const | | value | |
 | scalar, present, dtype_of | | name | an argument, whether it was given, its dtype |
+| is_integer | | name | whether a `Scalar` is an integer, or absent |
+| is_whole | | names | whether those arguments' `...` is that of all arguments |
 | is_separate | | name | whether a temporary is not the result it stands for |
 | text_is | | (name, text) | a `str` argument's comparison |
 | size | | axes | the product of their sizes |
@@ -19,7 +21,7 @@ Equal nodes are one object, so sharing is free and `is` compares formulas.
 | branch | condition, a, b | | the same value, but the arm not taken has no gradient |
 | detach | x | | |
 | hold | x | | a constant to the first derivative only |
-| broadcast | x | | `x` with more axes |
+| broadcast | x | extent | `x` with more axes, or with another shape in `...` |
 | check | x, ok | Fault | `x`, and an error unless `ok` |
 | reduce | x, extras | (how, axes) | |
 | index | x, indices | axes | `x` at those positions, 0 out of range |
@@ -41,7 +43,7 @@ Axes = frozenset[str]
 NO_AXES: Axes = frozenset()
 
 _UNIFORM_LEAVES = {"const", "scalar", "present", "dtype_of", "text_is", "size"}
-_UNIFORM_LEAVES |= {"is_separate"}
+_UNIFORM_LEAVES |= {"is_integer", "is_whole", "is_separate"}
 _NEVER_UNIFORM = {"reduce", "index", "scatter", "stack", "take", "broadcast"}
 _NEVER_UNIFORM |= {"counter", "loop", "load"}
 

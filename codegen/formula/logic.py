@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from codegen.formula.effort import spend
-from codegen.formula.graph import Node, walk
-from codegen.formula.nodes import negate
+from codegen.formula.graph import Node, rewrite, walk
+from codegen.formula.nodes import FALSE, negate, rebuild
 
 _CONNECTIVES = {"logical_and", "logical_or", "logical_not", "eq", "ne"}
 _CONNECTIVES |= {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"}
@@ -78,6 +78,12 @@ def possible(facts: Sequence[Node], claim: Node) -> bool:
         if False not in values:
             pending += [(*choice, False), (*choice, True)]
     return True
+
+
+def refutes(facts: Sequence[Node], number: Node, value: Node) -> bool:
+    """Whether one of `facts` fails if `number` has that constant `value`."""
+    found = rewrite(facts, lambda n, args: value if n is number else rebuild(n, args))
+    return FALSE in found
 
 
 def certain(facts: Sequence[Node], claim: Node) -> bool:

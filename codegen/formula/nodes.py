@@ -157,13 +157,6 @@ def wrap(op: str, node: Node) -> Node:
     return node if node.uniform else make(op, node.kind, [node])
 
 
-def broadcast(node: Node, axes: Iterable[str]) -> Node:
-    wanted = node.axes.union(axes)
-    if wanted == node.axes:
-        return node
-    return make("broadcast", node.kind, [node], axes=wanted)
-
-
 def check(node: Node, ok: Node, fault: Fault) -> Node:
     return node if ok is TRUE else make("check", node.kind, [node, ok], fault)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
 
+from codegen.errors import Location
 from codegen.formula.graph import Axes, Node
 from codegen.spec.model import Argument, Entry
 from runtime.dtypes import DTYPES, FAMILIES, Kind
@@ -18,7 +20,7 @@ EMPTY_AXIS = "empty()"
 class Axis:
     """A set of tensor dimensions that a formula treats as one.
 
-    Each `dim` argument cuts `...` in two, so `...` may be several axes: one for each
+    Each selector cuts `...` in two, so `...` may be several axes: one for each
     subset of the selectors, named in `picked_by`. The size of a `selected` axis is
     the number of true elements in a mask.
     """
@@ -31,10 +33,32 @@ class Axis:
 
 @dataclass(frozen=True)
 class Item:
-    """One place in a pattern. A `dots` item may hold only a part of `...`."""
+    """One place in a pattern. A `dots` item may hold only a part of `...`.
+
+    It has the parts in `units` with size 1. Each comes with the arguments whose `...`
+    it stays within, where that is not all of them.
+    """
 
     form: Literal["one", "optional", "group", "star", "dots"]
     axes: tuple[str, ...]
+    units: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+
+class Selector(NamedTuple):
+    """Picks dimensions out of the `...` of the arguments `within`, or of all arguments.
+
+    `dim` is an argument or a literal. Without one, it picks the dimensions that those
+    arguments are not broadcast along.
+    """
+
+    dim: str | int | None
+    within: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        names = " * ".join(self.within)
+        if self.dim is None:
+            return f"held by {names}"
+        return f"{self.dim} of {names}" if names else str(self.dim)
 
 
 @dataclass(frozen=True)
@@ -82,6 +106,8 @@ class Result:
     value: Node | None
     mask: Node | None = None
     order: tuple[str, ...] = ()
+    # As in codegen/formula/extents.py; None for the `...` of all arguments.
+    extent: Mapping[str, frozenset[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +115,8 @@ class Path:
     """What the formula does once the `if`s that change its stages are decided.
 
     `backward` holds the file's own gradient formulas. They read result `r` as the
-    tensor `r`, and its gradient as the tensor `gradient_name(r)`.
+    tensor `r`, and its gradient as the tensor `gradient_name(r)`. `narrowed` has the
+    arguments that this path sees without the parts of `...` that they are broadcast along.
     """
 
     requirements: tuple[Requirement, ...]
@@ -97,6 +124,9 @@ class Path:
     writes: Mapping[str, Node]
     backward: Mapping[str, Node]
     names: Mapping[Node, str]
+    narrowed: Mapping[str, TensorType]
+    # Where each reduction and scatter is written.
+    places: Mapping[Node, Location] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -110,16 +140,20 @@ class Decision:
 
 @dataclass(frozen=True)
 class Shapes:
-    """`selectors` are the arguments, or literals, that pick axes out of `...`."""
-
     axes: Mapping[str, Axis]
-    selectors: tuple[str | int, ...]
+    selectors: tuple[Selector, ...]
     arguments: Mapping[str, TensorType]
     declared_results: Mapping[str, TensorType]
 
-    @property
+    @cached_property
     def dots(self) -> tuple[str, ...]:
         return tuple(name for name, axis in self.axes.items() if axis.form == "dots")
+
+    @cached_property
+    def dotted(self) -> frozenset[str]:
+        """The arguments that have `...`."""
+        types = self.arguments.items()
+        return frozenset(n for n, type in types if not type.axes.isdisjoint(self.dots))
 
     def covering(self, axes: Axes) -> str | None:
         """The first argument that has all of `axes`."""
@@ -179,6 +213,9 @@ class Op:
     @property
     def arguments(self) -> dict[str, Argument]:
         return {a.name.value: a for a in self.entry.signature.arguments}
+
+    def argument_type(self, name: str, path: Path) -> TensorType:
+        return path.narrowed.get(name) or self.shapes.arguments[name]
 
     @property
     def result_names(self) -> tuple[str, ...]:

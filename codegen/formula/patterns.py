@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import combinations
 
 from codegen import limits
-from codegen.formula.op import EMPTY_AXIS, Axis, Item, Shapes, TensorType
+from codegen.formula.op import EMPTY_AXIS, Axis, Item, Selector, Shapes, TensorType
 from codegen.formula.syntax import Source
 from codegen.spec import model
 
 _TAKE_AXES = {"sum", "mean", "var", "prod", "norm", "amax", "amin", "argmax", "argmin"}
-_TAKE_AXES |= {"logsumexp", "any", "all", "softmax", "log_softmax"}
+_TAKE_AXES |= {"std", "logsumexp", "any", "all", "softmax", "log_softmax"}
 
 
 def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
@@ -45,7 +45,7 @@ def integer_literal(expression: ast.expr) -> int | None:
     return None
 
 
-def _selectors(entry: model.Entry, sources: Sequence[Source]) -> tuple[str | int, ...]:
+def read_selectors(entry: model.Entry, sources: Sequence[Source]) -> list[Selector]:
     types = {a.name.value: a.type for a in entry.signature.arguments}
     found: dict[str | int, None] = {}
     for source in sources:
@@ -62,10 +62,10 @@ def _selectors(entry: model.Entry, sources: Sequence[Source]) -> tuple[str | int
                     raise source.error(
                         place, f"an op may have at most {limits.DIMS} `dim`s"
                     )
-    return tuple(found)
+    return [Selector(dim) for dim in found]
 
 
-def _dots(selectors: Sequence[str | int]) -> list[Axis]:
+def _dots(selectors: Sequence[Selector]) -> list[Axis]:
     subsets = (
         subset
         for count in range(len(selectors) + 1)
@@ -81,9 +81,8 @@ def _dots(selectors: Sequence[str | int]) -> list[Axis]:
     ]
 
 
-def read_shapes(entry: model.Entry, sources: Sequence[Source]) -> Shapes:
-    """`sources` are searched for `dim` arguments. No axis is fixed yet."""
-    selectors = _selectors(entry, sources)
+def read_shapes(entry: model.Entry, selectors: Sequence[Selector]) -> Shapes:
+    """No axis is fixed yet."""
     axes: dict[str, Axis] = {}
 
     def item(source: model.Axis | model.Group | model.Star | model.Dots) -> Item:
@@ -116,12 +115,26 @@ def read_shapes(entry: model.Entry, sources: Sequence[Source]) -> Shapes:
         for name, declared in entry.tensors.items()
         if name not in arguments and declared.pattern is not None
     }
-    shapes = Shapes(axes, selectors, arguments, {})
+    shapes = Shapes(axes, tuple(selectors), arguments, {})
     results = {
         name: replace(type, layout=shapes.covering(type.axes))
         for name, type in results.items()
     }
     return replace(shapes, declared_results=results)
+
+
+def narrowed_types(shapes: Shapes) -> dict[str, TensorType]:
+    """The arguments that a selector knows to lack parts of `...`."""
+    found = {}
+    for name, type in shapes.arguments.items():
+        selectors = enumerate(shapes.selectors)
+        needed = {n for n, s in selectors if s.dim is None and name in s.within}
+        held = tuple(p for p in shapes.dots if needed <= shapes.axes[p].picked_by)
+        own = Item("dots", held, tuple((p, ()) for p in shapes.dots if p not in held))
+        if needed:
+            items = (own if item.form == "dots" else item for item in type.pattern)
+            found[name] = replace(type, pattern=tuple(items))
+    return found
 
 
 def with_axes(shapes: Shapes, added: Sequence[Axis]) -> Shapes:
@@ -145,6 +158,22 @@ def describe_axes(axes: frozenset[str], shapes: Shapes) -> str:
     names = list(shapes.ordered(axes))
     if shapes.dots and axes.issuperset(shapes.dots):
         names = [name for name in names if name not in shapes.dots[1:]]
+    elif any(selector.dim is None for selector in shapes.selectors):
+        parts = [name for name in names if name in shapes.dots]
+        labels = (_describe_parts(parts, shapes) if n in parts else n for n in names)
+        names = list(dict.fromkeys(labels))
     elif shapes.selectors:
         names = [name.replace("...", "") or "the rest of ..." for name in names]
     return f"[{', '.join(names)}]"
+
+
+def _describe_parts(parts: Sequence[str], shapes: Shapes) -> str:
+    """By what the parts have in common, since there may be many."""
+    traits = []
+    for number, selector in enumerate(shapes.selectors):
+        picked = {number in shapes.axes[part].picked_by for part in parts}
+        if len(picked) == 1:
+            traits.append(str(selector) if True in picked else f"not {selector}")
+    is_all = len(parts) << len(traits) == len(shapes.dots)
+    where = f" ({'; '.join(traits)})" if traits else ""
+    return f"{'...' if is_all else 'some of ...'}{where}"

@@ -75,9 +75,12 @@ def _result(
                 at, f"`x[mask]` has one axis of its own; give `{name}` a class alone"
             )
         type = TensorType(dtype, (Item("one", (selected_axis(name),)),))
-        order = _pattern(evaluator, name, at, node).order
-        return Result(type, node, value.mask, order)
-    return Result(replace(_pattern(evaluator, name, at, node), dtype=dtype), node)
+        _pattern(evaluator, name, at, node)
+        return Result(type, node, value.mask, evaluator.scope.row_major(node))
+    type = replace(_pattern(evaluator, name, at, node), dtype=dtype)
+    if name in shapes.declared_results:
+        return Result(type, node)
+    return Result(type, node, extent=evaluator.scope.extents.of(node))
 
 
 def _dtype(
@@ -103,15 +106,22 @@ def _pattern(evaluator: Evaluator, name: str, at: ast.expr, node: Node) -> Tenso
                 f"{describe_axes(declared.axes, shapes)}",
             )
         return declared
-    source = shapes.covering(node.axes)
+    evaluator.scope.needs_own_shape(node, node.axes)
+    extent = evaluator.scope.extents.of(node)
+    source = shapes.covering(node.axes.union(extent))
     if source is None and node.axes:
         raise evaluator.error(
             at,
             f"no argument has all of the axes {has}, so their order is open; "
             f"declare it under `tensors`, as `{name}: float{has}`",
         )
-    items = (
-        replace(item, axes=tuple(axis for axis in item.axes if axis in node.axes))
-        for item in (shapes.arguments[source].pattern if source else ())
-    )
-    return TensorType("float", tuple(item for item in items if item.axes), source)
+    items = []
+    for item in shapes.arguments[source].pattern if source else ():
+        axes = tuple(axis for axis in item.axes if axis in node.axes)
+        units = tuple(
+            (part, () if extent[part] == shapes.dotted else tuple(sorted(extent[part])))
+            for part in item.axes
+            if part in extent and part not in node.axes
+        )
+        items += [Item(item.form, axes, units)] if axes or units else []
+    return TensorType("float", tuple(items), source)

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from codegen.errors import Location
 from codegen.formula import logic, nodes
-from codegen.formula.graph import Fault, Names, Node, make, walk
-from codegen.formula.op import Requirement, Shapes
+from codegen.formula.extents import Extents, holders_of
+from codegen.formula.graph import Axes, Fault, Names, Node, make, tensors_read, walk
+from codegen.formula.kinds import Choice
+from codegen.formula.op import Requirement, Selector, Shapes
+from codegen.formula.patterns import narrowed_types
 from codegen.formula.syntax import FormulaError
-from codegen.formula.values import DimList, Maybe, Reported, StringArgument, Value
+from codegen.formula.values import (
+    DimList,
+    Maybe,
+    Reported,
+    StringArgument,
+    Undecided,
+    Value,
+)
 from codegen.spec.model import Entry
 from runtime.dtypes import Kind
 
@@ -18,15 +29,39 @@ _SCALAR_KINDS: dict[str, Kind] = {
     "int": "int",
     "SymInt": "int",
     "float": "float",
-    "Scalar": "float",
 }
 
 
+def unbroadcast(selectors: Iterable[Selector]) -> Node:
+    """Whether every value that a selector is about has the `...` of all arguments."""
+    sets = dict.fromkeys(selector.within for selector in selectors if selector.within)
+    return nodes.all_of(make("is_whole", "bool", attr=names) for names in sets)
+
+
 class Scope:
+    """`integers` has the answer to each `Choice` of kind that is made."""
+
     def __init__(
-        self, entry: Entry | None, shapes: Shapes, facts: Sequence[Node]
+        self,
+        entry: Entry | None,
+        shapes: Shapes,
+        facts: Sequence[Node],
+        integers: Mapping[Node, bool] | None = None,
     ) -> None:
-        self.shapes = shapes
+        self.shapes, self.integers = shapes, integers or {}
+        # The numbers that are taken for floats, since their choice is not made.
+        self.open_kinds: dict[Node, Choice] = {}
+        # In a size or a check there are no paths, so a power is an integer or an error.
+        self.integer_powers = False
+        self.extents = Extents(shapes)
+        self._unbroadcast = unbroadcast(shapes.selectors)
+        is_broadcast = nodes.negate(self._unbroadcast) in facts
+        self.narrowed = narrowed_types(shapes) if is_broadcast else {}
+        # The selectors that would give each value the shape that it has in torch.
+        self.wanted_selectors: dict[Selector, None] = {}
+        # Whether an `if` between values of different shapes gets a path for each.
+        self.splits_on_shapes = True
+        self.places: dict[Node, Location] = {}
         arguments = entry.signature.arguments if entry else ()
         self.arguments = {a.name.value: a for a in arguments}
         self.variables = {name: self.argument(name) for name in self.arguments}
@@ -52,8 +87,14 @@ class Scope:
         if argument.type == "int[]":
             return DimList(name)
         if argument.type == "Tensor":
-            type = self.shapes.arguments[name]
+            type = self.narrowed.get(name) or self.shapes.arguments[name]
             node = nodes.tensor(name, self.shapes.kind(type.dtype), type.axes)
+        elif argument.type == "Scalar":
+            is_integer = make("is_integer", "bool", attr=name)
+            kind: Kind = "int" if self.integers.get(is_integer) else "float"
+            node = make("scalar", kind, attr=name)
+            if is_integer not in self.integers:
+                self.open_kinds[node] = Choice(is_integer, f"{name} must be an integer")
         else:
             node = make("scalar", _SCALAR_KINDS[argument.type], attr=name)
         return Maybe(node, nodes.present(name)) if argument.optional else node
@@ -89,6 +130,81 @@ class Scope:
         requirement = Requirement(self._unless_skipped(ok), message, index_error)
         if requirement not in self.requirements:
             self.requirements.append(requirement)
+
+    def is_plain(self, node: Node) -> bool:
+        """Whether it has all of `...`, and no other axis."""
+        dots = frozenset(self.shapes.dots)
+        return node.axes <= dots and self.extents.of(node).keys() == dots
+
+    def row_major(self, node: Node) -> tuple[str, ...]:
+        """Its axes, in the order of an argument that it reads, if one has them all."""
+        read = tensors_read([node])
+        for name, type in self.shapes.arguments.items():
+            if name in read and node.axes <= type.axes:
+                return tuple(axis for axis in type.order if axis in node.axes)
+        return self.shapes.ordered(node.axes)
+
+    def _within(self, holders: frozenset[str]) -> tuple[str, ...]:
+        """Empty where the other arguments cannot make `...` any larger."""
+        others = self.shapes.dotted - holders
+        if all(self._is_absent(name) for name in others):
+            return ()
+        if any(self.arguments[name].written for name in holders):
+            return ()
+        return tuple(name for name in self.arguments if name in holders)
+
+    def _is_absent(self, name: str) -> bool:
+        absent = nodes.negate(nodes.present(name))
+        return self.arguments[name].optional and self.certain(absent)
+
+    def _want(self, selector: Selector) -> None:
+        self.wanted_selectors[selector] = None
+        if selector.within and self._unbroadcast is not nodes.TRUE:
+            if not self.narrowed and self._unbroadcast not in self.facts:
+                raise Undecided(self._unbroadcast)
+
+    def selector(self, dim: str | int, of: Node | None) -> int:
+        """The number of the selector that counts `dim` as torch would on that value."""
+        holders = holders_of(self.extents.of(of)) if of else self.shapes.dotted
+        self._want(own := Selector(dim, self._within(holders)))
+        selectors = self.shapes.selectors
+        if self.narrowed and own in selectors:
+            return selectors.index(own)
+        return [selector.dim for selector in selectors].index(dim)
+
+    def needs_own_shape(self, node: Node, axes: Axes) -> None:
+        """The sizes of `node` along `axes` will show, in a reduction or a result."""
+        extent = self.extents.of(node)
+        parts = [part for part in self.shapes.dots if part in axes and part in extent]
+        if parts and len(self.shapes.dotted) > 1:
+            if self.splits_on_shapes:
+                self._decide_arms(node)
+            for holders in dict.fromkeys(extent[part] for part in parts):
+                if within := self._within(holders):
+                    self._want(Selector(None, within))
+
+    def _decide_arms(self, root: Node) -> None:
+        """Raises `Undecided` for an `if` that changes which arguments `root` holds."""
+        # For each node, the arguments that it holds whichever arms are taken.
+        sure: dict[Node, frozenset[str]] = {}
+        doubts: dict[Node, frozenset[str]] = {}
+        for node in walk([root]):
+            sure[node] = held = holders_of(self.extents.of(node))
+            if held and node.op == "branch" and node.args[0].uniform:
+                test, a, b = node.args
+                sure[node] &= sure[a] | self._absent_if(test)
+                sure[node] &= sure[b] | self._absent_if(nodes.negate(test))
+                doubts[test] = held.difference(sure[node]).union(doubts.get(test, ()))
+            elif below := [arg for arg in node.args if self.extents.of(arg)]:
+                sure[node] &= frozenset[str]().union(*(sure[arg] for arg in below))
+        doubtful = holders_of(self.extents.of(root)) - sure[root]
+        for test, names in doubts.items():
+            if names & doubtful and {test, nodes.negate(test)}.isdisjoint(self.facts):
+                raise Undecided(test)
+
+    def _absent_if(self, condition: Node) -> frozenset[str]:
+        with self.assuming(condition):
+            return frozenset(filter(self._is_absent, self.shapes.dotted))
 
     def dtype(self, root: Node) -> str | None:
         """The dtype that a value keeps because it was only moved, or just cast."""

@@ -39,6 +39,10 @@ def _spell(node: Node, args: Sequence[str]) -> str:
             )
         case "present":
             return f"({node.attr} is not None)"
+        case "is_integer":
+            return f"({node.attr} is an integer)"
+        case "is_whole":
+            return f"({' * '.join(node.attr)} has all of ...)"
         case "text_is":
             return f"({node.attr[0]} == {node.attr[1]!r})"
         case "branch" | "where":

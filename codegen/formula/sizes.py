@@ -30,7 +30,7 @@ def read_ties(
     tied = [(axis.name.value, axis.size) for axis in named_axes(entry) if axis.size]
     for name, text in tied:
         source, scope = Source(text), Scope(entry, shapes, [])
-        scope.errors = errors
+        scope.errors, scope.integer_powers = errors, True
         with scope.attempt():
             size = _size(Evaluator(scope, source, evaluate_call))
             if size.op == "const":

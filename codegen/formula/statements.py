@@ -220,6 +220,8 @@ def _write(evaluator: Evaluator, owner: ast.Name, at: ast.expr, node: Node) -> N
     dtype = scope.shapes.arguments[name].dtype
     dtype = dtype if dtype in DTYPES else f"@{name}"
     scope.writes[name] = nodes.stored_as(node, dtype, old.kind)
-    scope.variables[name] = nodes.broadcast(nodes.convert(node, old.kind), old.axes)
+    scope.variables[name] = scope.extents.shaped(
+        nodes.convert(node, old.kind), scope.extents.of(old), old.axes
+    )
     if node.args:
         scope.names.setdefault(node, f"new_{name}")

@@ -51,11 +51,18 @@ class Source:
         start, end = self._span(node)
         return " ".join(self.text.value[start:end].split())
 
+    def is_parenthesised(self, node: ast.expr) -> bool:
+        start, end = self._span(node)
+        before, after = self.text.value[:start], self.text.value[end:]
+        return before.rstrip().endswith("(") and after.lstrip().startswith(")")
+
+    def locate(self, node: ast.expr | ast.stmt | ast.keyword | None) -> Location:
+        return self.text.locate(*(self._span(node) if node else ()))
+
     def error(
         self, node: ast.expr | ast.stmt | ast.keyword | None, message: str
     ) -> FormulaError:
-        span = self._span(node) if node else ()
-        return FormulaError(self.text.locate(*span), message)
+        return FormulaError(self.locate(node), message)
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
@@ -98,6 +105,12 @@ class Source:
             f"this passes the limit of {limits.FORMULA_NESTING} levels of nesting, or "
             "has thousands of terms; name its parts with assignments",
         )
+
+
+def is_bitwise(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(
+        node.op, ast.BitAnd | ast.BitOr | ast.BitXor
+    )
 
 
 def _nesting(module: ast.Module) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from codegen.formula.graph import Node
+from codegen.formula.kinds import Choice
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,11 @@ class Undecided(Exception):
     def __init__(self, condition: Node) -> None:
         super().__init__()
         self.condition = condition
+
+
+class UndecidedKind(Exception):
+    """The same, for a number that may be an integer or a float."""
+
+    def __init__(self, choice: Choice) -> None:
+        super().__init__()
+        self.choice = choice

@@ -61,7 +61,7 @@ def is_small(node: Node, op: Op, path: Path) -> bool:
 def derive(op: Op, path: Path) -> Gradients:
     shapes, names = op.shapes, dict(path.names)
     leaves = {
-        name: nodes.tensor(name, "float", type.axes)
+        name: nodes.tensor(name, "float", op.argument_type(name, path).axes)
         for name, type in shapes.arguments.items()
         if shapes.differentiable(type.dtype) and not op.arguments[name].written
     }

@@ -70,10 +70,11 @@ def first_extreme(node: Node) -> Node:
 
 def with_shared_peak(node: Node, args: tuple[Node, ...]) -> Node:
     """Spells an infinity norm as the mean of its ties, which share torch's gradient."""
-    if node.op != "reduce" or node.attr[0] != "norm" or args[1].attr != math.inf:
+    is_norm = node.op == "reduce" and node.attr[0] == "norm"
+    if not (is_norm and args[1].op == "const" and math.isinf(args[1].attr)):
         return make(node.op, node.kind, args, node.attr, node.axes) if args else node
     axes, size = node.attr[1], nodes.apply("abs", args[0])
-    peak = nodes.reduce("amax", size, axes)
+    peak = nodes.reduce("amax" if args[1].attr > 0 else "amin", size, axes)
     # A recomputed value may miss its own maximum, so the first counts in any case.
     first = nodes.apply("eq", nodes.position(axes), first_extreme(peak))
     tied = nodes.any_of([first, nodes.apply("eq", size, peak)])
@@ -103,8 +104,8 @@ def _of_reduction(node: Node, grad: Node) -> Node:
     # Beside a zero it is 0, even where the rest overflows.
     tame = _defined("where((zeros > 0) & isinf(nonzero), 0, nonzero)", values)
     return _defined(
-        "grad * where((x == 0) & (zeros == 1), nonzero, "
-        "tame * where(x == 0, where(zeros == 2, total - x, 0), rest / factor))",
+        "grad * where(x != 0, tame * rest / factor, "
+        "where(zeros == 1, nonzero, tame * where(zeros == 2, total - x, 0)))",
         values | {"rest": rest, "total": total, "tame": tame},
     )
 

@@ -10,7 +10,7 @@ from codegen.formula.graph import walk
 from codegen.formula.op import Decision, Op, TensorType
 from codegen.formula.patterns import describe_axes
 from codegen.formula.show import show
-from codegen.plan.model import Plan, PlannedPath, Program, Stage, Step
+from codegen.plan.model import Plan, PlannedPath, Program, Repeat, Stage, Step
 
 _VERBS = {"map": "maps", "scatter": "scatters", "select": "selects from"}
 _PASSES_NOTE = (
@@ -30,6 +30,11 @@ def describe_stage(op: Op, stage: Stage) -> str:
         return f"{_VERBS[stage.kind]} {axes([*stage.kept, *stage.looped])}"
     each = f" for each of {axes(stage.kept)}" if stage.kept else ""
     return f"reduces {axes(stage.looped)}{each}"
+
+
+def describe_repeat(op: Op, repeat: Repeat) -> str:
+    along = describe_axes(repeat.along, op.shapes)
+    return f"the {repeat.how} over {repeat.axis} is recomputed for every position of {along}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -74,6 +79,9 @@ def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
             if number < len(stage.passes):
                 label = f"pass {number + 1}"
                 yield f"    {label:<10}{_step(stage, stage.passes[number])}".rstrip()
+        yield from (
+            f"    {'slow':<10}{describe_repeat(plan.op, r)}" for r in stage.repeats
+        )
     for temporary in program.temporaries:
         yield f"  {tensor_label(temporary.name)} is {_typed(plan.op, temporary.type)}"
 

@@ -97,6 +97,15 @@ Step = tuple[Effect, ...]
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A serial reduction over `axis` that has one value `along` some axes of its stage."""
+
+    how: str
+    axis: str
+    along: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Stage:
     """A `map` reduces nothing; it keeps axes only to compute dear values once a row.
 
@@ -115,6 +124,7 @@ class Stage:
     # The host skips the stage when this uniform node is false.
     guard: Node
     names: Mapping[Node, str] = field(compare=False)
+    repeats: tuple[Repeat, ...] = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def _plan_path(op: Op, path: Path) -> PlannedPath:
         for name, value in path.writes.items()
     ]
     backward = [
-        Store(target, shapes.arguments[name].order, value, _wanted(target))
+        Store(target, op.argument_type(name, path).order, value, _wanted(target))
         for name, value in gradients.values.items()
         for target in [gradient_name(name)]
     ]

@@ -19,6 +19,8 @@ def independent_axes(op: Op, path: Path) -> tuple[str, ...]:
     roots += [each.condition for each in (*op.requirements, *path.requirements)]
     roots += [*(tie.size for tie in op.ties), *_conditions(op.decision)]
     entangled = {tie.axis for tie in op.ties}
+    # A piece of size 1 would look as if it were not broadcast.
+    entangled.update(op.shapes.dots if path.narrowed else ())
     for node in walk(roots):
         entangled.update(_looks_along(node))
     types = [result.type for result in path.results if result.value]

@@ -12,7 +12,7 @@ from codegen.formula.op import Shapes
 from codegen.plan import costs
 from codegen.plan.grouping import Group
 from codegen.plan.lower import Store
-from codegen.plan.model import Access, Effect, Operand, Slot, Stage, Step
+from codegen.plan.model import Access, Effect, Operand, Repeat, Slot, Stage, Step
 from runtime.dtypes import Kind
 
 
@@ -47,6 +47,7 @@ class StageBuilder:
         passes, last_row = self._effects()
         passes = [self._with_hoisted_divisions(step) for step in passes]
         self.free = free_counters(v for step in passes for e in step for v in e.values)
+        repeats = self._repeats(passes, last_row)
         passes = self._remembering(passes)
         rows: list[Step] = []
         finished: list[Step] = []
@@ -69,7 +70,22 @@ class StageBuilder:
             tuple(finished),
             guard,
             self.local_names,
+            repeats,
         )
+
+    def _repeats(
+        self, passes: Sequence[Sequence[Effect]], last_row: Sequence[Effect]
+    ) -> tuple[Repeat, ...]:
+        values = [value for step in passes for e in step for value in e.values]
+        inner = set(filter(self._per_element, walk(values, self._per_element)))
+        found = []
+        for node in walk([*values, *(v for effect in last_row for v in effect.values)]):
+            if node.op == "loop":
+                space = self.kept | self.group.looped if node in inner else self.kept
+                along = (a for a in space - node.axes if not self.shapes.axes[a].fixed)
+                (axis,) = node.args[1].args[0].attr
+                found.append(Repeat(node.attr, axis, frozenset(along)))
+        return tuple(dict.fromkeys(repeat for repeat in found if repeat.along))
 
     def _looped(self) -> tuple[str, ...]:
         group = self.group

@@ -97,12 +97,17 @@ class Backward {
       call_.shapes.shape_of(own.pattern, &source, shape, &own.view);
     }
     // The gradient of a broadcast argument is written whole, and then summed.
-    const bool whole = argument.tensor->sizes() == c10::IntArrayRef(shape.sizes, shape.rank);
+    auto fits = [&] {
+      return argument.tensor->sizes() == c10::IntArrayRef(shape.sizes, shape.rank);
+    };
+    if (!fits() && count(formula->narrowed)) {
+      call_.shapes.shape_of(formula->narrowed, nullptr, shape, &own.view);
+    }
     Slot& slot = call_.slots[op_.gradient(n)];
     slot.pattern = own.pattern;
     slot.like_argument = true;
     const c10::ScalarType dtype = argument.tensor->scalar_type();
-    slot.own(call_.allocate(shape, whole || !is_half(dtype) ? dtype : c10::kFloat));
+    slot.own(call_.allocate(shape, fits() || !is_half(dtype) ? dtype : c10::kFloat));
   }
 
   // The gradient of the first result that has all the axes of argument `n`.

@@ -47,6 +47,7 @@ class Call : public Scalars {
     views_.resize(total);
     Promotion floats, params;
     bool wide_elements = false;
+    wide = op.wide;
     for (int n = 0; n < total; ++n) {
       const at::Tensor* tensor = tensor_in(arguments[n]);
       const table::Argument& argument = item(op.arguments, n);
@@ -63,10 +64,10 @@ class Call : public Scalars {
       views_[n] = view_of(*tensor);
       if (type.dtype_class == table::Class::Float) floats.add(dtype, views_[n].rank > 0);
       if (type.dtype_class == table::Class::Param) params.add(dtype, views_[n].rank > 0);
+      wide |= type.dtype_class != table::Class::Any && dtype == c10::kDouble;
       wide_elements |= type.dtype_class == table::Class::Any && tensor->element_size() > 4;
     }
     float_dtype_ = floats.value_or(params.value_or(c10::kFloat));
-    wide = op.wide || float_dtype_ == c10::kDouble;
     acc_dtype = wide ? c10::kDouble : c10::kFloat;
     wide |= wide_elements;
     bind_shapes();
@@ -145,7 +146,8 @@ class Call : public Scalars {
 
   // The axis of an `x[mask]` result, or kNone.
   int selected_axis(const table::Type& type) const {
-    const int axis = count(type.pattern) == 1 ? item(item(type.pattern, 0).axes, 0) : kNone;
+    const bool is_flat = count(type.pattern) == 1 && item(type.pattern, 0).form == table::Form::One;
+    const int axis = is_flat ? item(item(type.pattern, 0).axes, 0) : kNone;
     return axis != kNone && item(op.axes, axis).form == table::Form::Selected ? axis : kNone;
   }
 
@@ -175,6 +177,7 @@ class Call : public Scalars {
   bool present(int n) const override {
     return n < count(op.arguments) ? Scalars::present(n) : slots[n].tensor != nullptr;
   }
+  bool is_whole(List<int> some) const override { return shapes.is_whole(some); }
   bool is_separate(int n) const override { return !slots[n].aliased; }
 
   const Binding& binding;
@@ -187,9 +190,9 @@ class Call : public Scalars {
 
  private:
   void bind_shapes() {
-    Picked picked[3];
-    int64_t single[3];
-    c10::SmallVector<int64_t, 8> lists[3];
+    Picked picked[kMaxSelectors];
+    int64_t single[kMaxSelectors];
+    c10::SmallVector<int64_t, 8> lists[kMaxSelectors];
     for (int n = 0; n < count(op.selectors); ++n) {
       const table::Selector& selector = item(op.selectors, n);
       single[n] = selector.literal;

@@ -34,6 +34,14 @@ inline uint64_t Shapes::dims_of(List<int> axes) const {
   return dims;
 }
 
+inline uint64_t Shapes::units_of(const Item& part) const {
+  uint64_t dims = 0;
+  for (const table::Unit& unit : part.units) {
+    dims |= dims_[unit.axis] & (count(unit.within) ? reach_of(unit.within).ranked : dots_);
+  }
+  return dims;
+}
+
 inline bool Shapes::has(const Item& part) const {
   return dims_of(part.axes) & (part.form == Form::Optional ? real_ : known_);
 }
@@ -44,7 +52,7 @@ void Shapes::for_each_dim(const Placed& tensor, Visit visit) const {
   const Ranks ranks(tensor.pattern);
   int absent = ranks.least + ranks.optional - tensor.view.rank, place = 0;
   for (const Item& part : tensor.pattern) {
-    uint64_t dims = dims_of(part.axes);
+    uint64_t dims = dims_of(part.axes) | units_of(part);
     if (is_variadic(part)) {
       int skipped = tensor.is_argument ? __builtin_popcountll(dims) + absent : 0;
       for (; dims; dims &= dims - 1) {

@@ -16,6 +16,7 @@ class Scalars : public Values {
       const c10::IValue& value = arguments[n];
       const table::Scalar type = item(op.arguments, n).scalar;
       scalars_[n].integer = value.isInt() ? value.toInt() : value.isBool() && value.toBool();
+      scalars_[n].real = 0;
       if (value.isNone() || (type != table::Scalar::Float && type != table::Scalar::Number))
         continue;
       if (value.isComplexDouble()) throw Refusal{name(n) + " must be real, not complex"};
@@ -27,6 +28,11 @@ class Scalars : public Values {
   bool present(int n) const override {
     return arguments[n].isTensor() ? arguments[n].toTensor().defined() : !arguments[n].isNone();
   }
+  bool is_integer(int n) const override {
+    const c10::IValue& value = arguments[n];
+    return value.isNone() || value.isInt() || value.isBool() || value.isSymInt();
+  }
+  bool is_whole(List<int>) const override { return true; }
   bool text_is(int n, const char* text, size_t length) const override {
     return arguments[n].isString() && arguments[n].toStringRef() == std::string_view(text, length);
   }

@@ -88,18 +88,37 @@ void Shapes::number_dims() {
   for (int dim = 0; dim < rank_; ++dim) sizes_[dim] = 1, sources_[dim] = kNone;
 }
 
+Shapes::Reach Shapes::reach_of(List<int> arguments) const {
+  Reach reach;
+  for (const int n : arguments) {
+    const Placed tensor = {arguments_[n], item(op_.arguments, n).type.pattern, true};
+    if (!tensor.view.present) continue;
+    reach.present = true;
+    for_each_dim(tensor, [&](const Item& part, int place, int dim) {
+      if (part.form != Form::Dots) return;
+      reach.ranked |= bit(dim);
+      if (tensor.view.sizes[place] == sizes_[dim]) reach.held |= bit(dim);
+    });
+  }
+  return reach;
+}
+
 void Shapes::pick(const Picked* picked) {
-  const int rank = __builtin_popcountll(dots_), bound = rank ? rank : 1;
   for (int n = 0; n < count(op_.selectors); ++n) {
-    uint64_t chosen = picked[n].count ? 0 : dots_;
-    for (int k = 0; k < picked[n].count; ++k) {
+    const table::Selector& selector = item(op_.selectors, n);
+    const Reach reach = reach_of(selector.within);
+    const uint64_t among = reach.present ? reach.ranked : dots_;
+    const int rank = __builtin_popcountll(among), bound = rank ? rank : 1;
+    const int first = __builtin_popcountll(dots_) - rank;
+    uint64_t chosen = selector.held ? reach.held : picked[n].count ? 0 : among;
+    for (int k = 0; !selector.held && k < picked[n].count; ++k) {
       const int64_t dim = picked[n].dims[k];
       if (dim < -bound || dim >= bound) {
         throw Refusal{picked[n].name + (" is " + to_string(dim)) + ", but must be in [" +
                           to_string(-bound) + ", " + to_string(bound - 1) + "]",
                       true};
       }
-      const uint64_t one = bit(dim < 0 ? dim + bound : dim);
+      const uint64_t one = bit(first + (dim < 0 ? dim + bound : dim));
       if (chosen & one) throw Refusal{picked[n].name + (" names " + to_string(dim)) + " twice"};
       chosen |= one;
     }
@@ -207,10 +226,10 @@ void Shapes::solve() {
 void Shapes::bind(const View* arguments, const Picked* picked) {
   arguments_ = arguments;
   number_dims();
-  pick(picked);
   for (int n = 0; n < count(op_.arguments); ++n) {
     if (arguments[n].present) match(n);
   }
+  pick(picked);
   bool unsolved = count(op_.ties) > 0;
   for (int axis = 0; axis < count(op_.axes); ++axis) {
     int64_t size = 1;

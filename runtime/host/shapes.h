@@ -76,11 +76,21 @@ class Shapes {
     return dims_[axis] ? strides[63 - __builtin_clzll(dims_[axis])] : 0;
   }
   int rank() const { return rank_; }
+  bool is_whole(List<int> arguments) const { return reach_of(arguments).held == dots_; }
 
  private:
+  // The dimensions of `...` that some arguments have at all, and those they have at full size.
+  struct Reach {
+    uint64_t ranked = 0;
+    uint64_t held = 0;
+    bool present = false;
+  };
+
+  Reach reach_of(List<int> arguments) const;
   template <class Visit>
   void for_each_dim(const Placed& tensor, Visit visit) const;
   uint64_t dims_of(List<int> axes) const;
+  uint64_t units_of(const table::Item& item) const;
   int list_dims(List<int> axes, int* dims) const;
   bool has(const table::Item& item) const;
 

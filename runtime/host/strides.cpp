@@ -46,7 +46,9 @@ bool Shapes::shape_of(List<Item> pattern, const Placed* source, Shape& shape,
   shape.rank = 0;
   for_each_dim(tensor, [&](const Item& part, int place, int dim) {
     if (place == kNone) return;
-    shape.sizes[place] = dim == kNone ? product(part.axes) : sizes_[dim];
+    shape.sizes[place] = dim == kNone                ? product(part.axes)
+                         : units_of(part) & bit(dim) ? 1
+                                                     : sizes_[dim];
     for (int k = 0; part.form == Form::Group && k < count(part.axes); ++k) {
       const int inner = lowest(dims_[item(part.axes, k)]);
       if (sizes_[inner] > 1) dim = inner;

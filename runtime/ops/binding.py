@@ -102,6 +102,7 @@ class _Binder:
         call.shapes[name] = tuple(value.shape)
         call.strides[name] = tuple(value.stride())
         call.dtypes[name] = value.dtype
+        call.wide = call.wide or (kind != "any" and value.dtype == torch.float64)
 
     def match(self, name: str, type: TensorType) -> None:
         shape, forms = self.call.shapes[name], [item.form for item in type.pattern]
@@ -177,9 +178,18 @@ class _Binder:
             ]
 
     def select(self) -> None:
-        masks = [0] * len(self.call.extents[DOTS])
+        call, masks = self.call, [0] * len(self.call.extents[DOTS])
         for bit, selector in enumerate(self.op.selectors):
-            for dim in self.picked(selector, len(masks)):
+            within = self.op.within[bit] if self.op.within else ()
+            if selector is None:
+                dims = call.held(within)
+            else:
+                is_given = any([name in call.shapes for name in within])
+                first = call.first_dot(within) if is_given else 0
+                dims = [
+                    first + dim for dim in self.picked(selector, len(masks) - first)
+                ]
+            for dim in dims:
                 masks[dim] += 2**bit
         self.call.parts = [self.op.parts[mask] for mask in masks]
 
@@ -209,7 +219,8 @@ class _Binder:
                 ties = [tie for tie in ties if not self.tie(tie)]
                 groups = [each for each in groups if not self.split(*each, last_chance)]
         call.lacking = [axis for axis in call.extents if axis not in self.seen]
-        for form, (axis, *_) in self.op.axes:
+        for item in self.op.axes:
+            form, axis = item.form, item.axes[0]
             if form != "dots" and axis not in call.extents:
                 call.extents[axis] = () if form == "star" else (1,)
                 call.missing.append(axis)
@@ -302,9 +313,4 @@ def _axes(argument: Argument) -> tuple[str, ...]:
 
 def is_broadcast(call: Call, name: str) -> bool:
     """Whether the `...` of an argument that has it is smaller than the call's."""
-    pairs = zip(call.dimensions[name], call.shapes[name])
-    own = [size for dimension, size in pairs if dimension[0][0] == DOTS]
-    full = call.extents[DOTS]
-    return len(own) != len(full) or any(
-        [surely(size == 1) and not surely(other == 1) for size, other in zip(own, full)]
-    )
+    return not call.is_whole(name)

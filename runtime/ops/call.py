@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from .description import Item, Op, Path, TensorType
-from .symbolic import product
+from .symbolic import product, surely
 
 # One dimension of a tensor: for each axis in it, the axis and which of its
 # dimensions that is. The parts of `...` are all counted together, as `DOTS`.
+# A dimension with no axis has size 1.
 Place = tuple[str, int]
 Dimension = tuple[Place, ...]
 DOTS = "..."
@@ -37,6 +38,8 @@ class Call:
         self.missing: list[str] = []
         self.lacking: list[str] = []
         self.float_dtype = torch.float32
+        # Whether it computes on a float64 argument.
+        self.wide = False
         self.device = torch.device("cpu")
 
     def __getitem__(self, name: str) -> Any:
@@ -71,11 +74,48 @@ class Call:
     def size(self, *axes: str) -> Any:
         return product([self.extent(place) for place in self.places(axes)])
 
+    def dots_of(self, names: Sequence[str]) -> list[tuple[int, Any]]:
+        """The place and the size of each dimension that these arguments have in `...`."""
+        return [
+            (dimension[0][1], size)
+            for name in names
+            if name in self.shapes
+            for dimension, size in zip(self.dimensions[name], self.shapes[name])
+            if dimension[0][0] == DOTS
+        ]
+
+    def held(self, names: Sequence[str]) -> list[int]:
+        """The dimensions of `...` that one of these arguments is not broadcast along."""
+        full = self.extents[DOTS]
+        own = [
+            at
+            for at, n in self.dots_of(names)
+            if not surely(n == 1) or surely(full[at] == 1)
+        ]
+        return [at for at in range(len(full)) if at in own]
+
+    def is_whole(self, *names: str) -> bool:
+        return len(self.held(names)) == len(self.extents[DOTS])
+
+    def first_dot(self, names: Sequence[str]) -> int:
+        """Where the `...` of these arguments starts within that of all."""
+        return min([len(self.extents[DOTS])] + [at for at, _ in self.dots_of(names)])
+
     def dimensions_of(self, pattern: Sequence[Item]) -> list[Dimension]:
         """The dimensions of a tensor that the op allocates."""
         found: list[Dimension] = []
         for item in pattern:
-            if item.form in ("star", "dots"):
+            if item.units:
+                firsts = {
+                    part: self.first_dot(within) if within else 0
+                    for part, within in item.units
+                }
+                for at, part in enumerate(self.parts):
+                    if part in item.axes:
+                        found.append(((DOTS, at),))
+                    elif part in firsts and at >= firsts[part]:
+                        found.append(())
+            elif item.form in ("star", "dots"):
                 found += [(place,) for place in self.places(item.axes)]
             elif item.form == "optional" and item.axes[0] in self.lacking:
                 continue
@@ -92,8 +132,7 @@ class Call:
         if name.startswith("@"):
             return self.dtypes.get(name[1:], self.float_dtype)
         if name == "acc":
-            wide = self.op.wide or self.float_dtype == torch.float64
-            return torch.float64 if wide else torch.float32
+            return torch.float64 if self.op.wide or self.wide else torch.float32
         return self.float_dtype if name == "float" else getattr(torch, name)
 
     def result_dtype(self, place: int, widen: bool = False) -> torch.dtype:

@@ -13,10 +13,15 @@ if TYPE_CHECKING:
 
 
 class Item(NamedTuple):
-    """One place in a pattern. A `dots` item may hold only a part of `...`."""
+    """One place in a pattern. A `dots` item may hold only a part of `...`.
+
+    It has the parts in `units` with size 1. Each comes with the arguments whose `...`
+    it stays within, where that is not all of them.
+    """
 
     form: Literal["one", "optional", "group", "star", "dots"]
     axes: tuple[str, ...]
+    units: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 def one(axis: str) -> Item:
@@ -35,8 +40,8 @@ def star(axis: str) -> Item:
     return Item("star", (axis,))
 
 
-def dots(*axes: str) -> Item:
-    return Item("dots", axes)
+def dots(*axes: str, units: tuple[tuple[str, tuple[str, ...]], ...] = ()) -> Item:
+    return Item("dots", axes, units)
 
 
 class TensorType(NamedTuple):
@@ -99,6 +104,8 @@ class Path(NamedTuple):
     widened: tuple[int, ...] = ()
     # The axes along which each position's results need only that position's inputs.
     independent: tuple[str, ...] = ()
+    # The arguments that it sees without some parts of `...`, each with the axes left.
+    narrowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 class Op(NamedTuple):
@@ -118,8 +125,11 @@ class Op(NamedTuple):
     decide: Callable[[Call], int] | None = None
     ties: tuple[Tie, ...] = ()
     checks: tuple[Check, ...] = ()
-    # The `dim` arguments, or literals, that pick axes out of `...`.
-    selectors: tuple[str | int, ...] = ()
+    # The `dim` arguments, or literals, that pick axes out of `...`. None picks those
+    # that the arguments in `within` are not broadcast along.
+    selectors: tuple[str | int | None, ...] = ()
+    # For each selector, the arguments in whose `...` it counts; none stands for all.
+    within: tuple[tuple[str, ...], ...] = ()
     # The parts of `...`. Bit i of a part's index says that selector i picks it.
     parts: tuple[str, ...] = ("...",)
     # The axes of `x[mask]` results.

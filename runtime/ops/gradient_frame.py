@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .call import DOTS, Call
 from .frame import Frame, shaped
+from .indexing import with_rank
 from .symbolic import surely
 
 
@@ -51,7 +52,8 @@ class GradientFrame(Frame):
 
     def gradient(self, name: str, value: Tensor) -> Tensor:
         call = self.call
-        value = self.spread(value, *self._types[name].axes)
+        axes = dict(call.path.narrowed).get(name, self._types[name].axes)
+        value = with_rank(self.spread(value, *axes), len(self._dim))
         own = dict(zip([d[0] for d in call.dimensions[name]], call.shapes[name]))
         dots = call.places(call.op.parts) if DOTS in self._types[name].axes else []
         summed = [self._dim[place] for place in dots if surely(own.get(place, 1) == 1)]

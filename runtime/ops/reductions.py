@@ -74,9 +74,19 @@ def var(x: Tensor, dims: Dims, correction: Any) -> Tensor:
     return _over(torch.var, x, dims, correction=correction)
 
 
+def std(x: Tensor, dims: Dims, correction: Any) -> Tensor:
+    count = product([x.shape[dim] for dim in dims])
+    if surely(count <= correction) or surely(x.numel() == 0):
+        return var(x, dims, correction).sqrt()
+    return _over(torch.std, x, dims, correction=correction)
+
+
 def norm(x: Tensor, dims: Dims, p: float) -> Tensor:
     if _is_empty(x, dims):
-        return sum(x, dims)
+        return sum(x, dims) + (math.inf if p < 0 else 0)
+    if p == 0:
+        # Torch's has no gradient at all, where the kernels give zeros.
+        return sum(torch.where(x == 0, x.sign(), 1), dims)
     return _over(torch.linalg.vector_norm, x, dims, ord=p)
 
 

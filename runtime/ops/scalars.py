@@ -15,10 +15,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .conversion import stored
 from .symbolic import require, surely
 
-as_float = torch.sym_float
+as_float, as_int = torch.sym_float, torch.sym_int
 
 
-def _is_integer(value: Any) -> bool:
+def is_integer(value: Any) -> bool:
     return isinstance(value, (int, torch.SymInt))
 
 
@@ -50,7 +50,7 @@ by_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def _as_tensor(value: Any) -> torch.Tensor:
     if isinstance(value, (bool, torch.SymBool)):
         return torch.tensor(bool(value), device="cpu")
-    if _is_integer(value):
+    if is_integer(value):
         return torch.tensor(int(value), device="cpu")
     return torch.tensor(float(value), dtype=torch.float64, device="cpu")
 
@@ -65,19 +65,19 @@ def div(a: Any, b: Any) -> Any:
 
 
 def floor_divide(a: Any, b: Any) -> Any:
-    if _is_integer(a) and _is_integer(b):
+    if is_integer(a) and is_integer(b):
         return 0 if surely(b == 0) else wrap(a // b)
     return by_torch(torch.floor_divide, a, b)
 
 
 def remainder(a: Any, b: Any) -> Any:
-    if _is_integer(a) and _is_integer(b):
+    if is_integer(a) and is_integer(b):
         return 0 if surely(b == 0) else a % b
     return by_torch(torch.remainder, a, b)
 
 
 def pow(base: Any, exponent: Any) -> Any:
-    if _is_integer(base) and _is_integer(exponent):
+    if is_integer(base) and is_integer(exponent):
         return by_torch(torch.pow, base, exponent)
     # Python raises where the power overflows or is complex.
     if (0 < base <= 1 and exponent >= 0) or (1 <= base < 2**63 and abs(exponent) <= 8):

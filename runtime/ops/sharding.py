@@ -149,14 +149,14 @@ class _Cut:
         placement, call = operand.value.placements[mesh_dim], self.call
         if type(placement) is not Shard or not operand.dimensions:
             return None
+        if surely(operand.value.shape[placement.dim] == 1):
+            return None
         place = operand.dimensions[placement.dim][0]
         axis = call.parts[place[1]] if place[0] == DOTS else place[0]
         patterns = [a.tensor.pattern for a in call.op.arguments if a.tensor]
         patterns += [type.pattern for type in call.path.results]
         grouped = any(i.form == "group" and axis in i.axes for p in patterns for i in p)
-        if grouped or axis not in call.path.independent:
-            return None
-        return None if surely(operand.value.shape[placement.dim] == 1) else place
+        return None if grouped or axis not in call.path.independent else place
 
     def placements(
         self,

@@ -61,7 +61,9 @@ class Interpreter:
                 lined_up = grad if selected else frame.load_result(place, grad)
                 self.memory[gradient_name(name)] = lined_up
         for name in wanted:
-            self._allocate(gradient_name(name), self.op.shapes.arguments[name])
+            self._allocate(
+                gradient_name(name), self.op.argument_type(name, self.path.path)
+            )
         self._run(self.path.backward)
         return {n: frame.gradient(n, self.memory[gradient_name(n)]) for n in wanted}
 

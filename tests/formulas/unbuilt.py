@@ -32,7 +32,7 @@ class Unbuilt:
         self.reference = getattr(reference, self.op.name)
         self._gradients = gradients.GRADIENTS.get(self.op.name)
 
-    def derived(self, **arguments):
+    def derived(self, /, **arguments):
         """The reference, with the gradients of `_gradients.py`."""
         values = with_defaults(self.op, (), arguments)
         call = bind(self.op, values)
@@ -50,7 +50,7 @@ class Unbuilt:
 
         return _Differentiated.apply(call, forward, backward, *values)
 
-    def planned(self, **arguments):
+    def planned(self, /, **arguments):
         """The op's stages, forward and backward, under the interpreter."""
         values = with_defaults(self.op, (), arguments)
         call = bind(self.op, values)

@@ -12,6 +12,7 @@ namespace opmill {
 
 constexpr int kMaxAxes = 64;
 constexpr int kMaxArguments = 64;
+constexpr int kMaxSelectors = 5;
 constexpr int kNone = -1;
 
 // What the uniform expressions of a call read.
@@ -19,6 +20,10 @@ class Values {
  public:
   int64_t integer(int argument) const { return scalars_[argument].integer; }
   double real(int argument) const { return scalars_[argument].real; }
+  // Whether a Scalar is an integer, or absent.
+  virtual bool is_integer(int argument) const = 0;
+  // Whether the `...` of these arguments is that of all.
+  virtual bool is_whole(List<int> arguments) const = 0;
   int64_t size(int axis) const { return sizes_[axis]; }
   virtual bool present(int tensor) const = 0;
   virtual bool text_is(int argument, const char* text, size_t length) const = 0;
@@ -33,7 +38,10 @@ class Values {
 
  protected:
   ~Values() = default;
-  Uniform scalars_[kMaxArguments];
+  struct {
+    int64_t integer;
+    double real;
+  } scalars_[kMaxArguments];
   int64_t sizes_[kMaxAxes];
 };
 
@@ -48,9 +56,16 @@ struct Axis {
   unsigned picked_by = 0;
 };
 
+// A part of `...` that a tensor has with size 1, but only within the `...` of these arguments.
+struct Unit {
+  int axis;
+  List<int> within;
+};
+
 struct Item {
   Form form;
   List<int> axes;
+  List<Unit> units = {};
 };
 
 enum class Class : uint8_t { Float, Param, Acc, Index, Any, Exact, Like };
@@ -74,10 +89,13 @@ struct Argument {
   bool written = false;
 };
 
-// An argument that picks axes, or else a literal.
+// An argument that picks axes, or else a literal. It counts in the `...` of the arguments
+// `within`, or of all. One that picks the `held` dimensions has neither.
 struct Selector {
   int argument;
   int literal;
+  List<int> within = {};
+  bool held = false;
 };
 
 struct Tie {
@@ -155,6 +173,8 @@ struct Gradient {
   int argument;
   uint64_t arguments;
   uint64_t results;
+  // Its pattern, if the kernels sum over parts of `...` themselves.
+  List<Item> narrowed = {};
 };
 
 struct Path {
