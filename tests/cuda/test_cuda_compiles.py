@@ -9,7 +9,7 @@ from cuda_support import ROOT
 
 from codegen.emit.cuda import cuda_files, kernel_names
 from codegen.pipeline import plan_file
-from codegen.spec import read_file
+from codegen.spec import read_file, read_text
 from runtime.build import Unit, compile_cuda_report, find_nvcc
 from runtime.build.recipes import Tools, recipe_for
 
@@ -42,14 +42,18 @@ def test_kernels_compile_with_no_warning_or_spill(name, tmp_path):
     assert report.count("Compiling entry function") == len(names)
 
 
+def _ptx(text, folder, *flags):
+    (folder / "op.cu").write_text(text)
+    unit = Unit(folder / "op.cu", "cuda", ("-arch=sm_90", *flags))
+    command = [*recipe_for(unit, Tools()).command(), "--keep", "-c", "op.cu"]
+    subprocess.run(command, cwd=folder, check=True)
+    return (folder / "op.ptx").read_text()
+
+
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
 def test_a_bad_index_is_a_device_assertion_that_names_the_op_under_ndebug(tmp_path):
     (text,) = cuda_files(plans()["segment_sum"]).values()
-    (tmp_path / "op.cu").write_text(text)
-    unit = Unit(tmp_path / "op.cu", "cuda", ("-arch=sm_90", "-DNDEBUG"))
-    command = [*recipe_for(unit, Tools()).command(), "--keep", "-c", "op.cu"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    ptx = (tmp_path / "op.ptx").read_text()
+    ptx = _ptx(text, tmp_path, "-DNDEBUG")
     assert re.search(r"call\.uni\s+__assertfail,", ptx) and "vprintf" not in ptx
     arrays = re.findall(r"\$str\S* = \{(.*)\}", ptx)
     strings = [bytes(map(int, array.split(","))) for array in arrays]
@@ -73,3 +77,12 @@ def test_a_file_keeps_the_signature_and_the_users_names():
     assert "// opmill::layer_norm(Tensor self, Tensor? weight=None" in text
     assert all(name in text for name in ("row.invstd", "uniform.eps", "Float weight"))
     assert not re.search(r"#include.*(torch|ATen|c10)", text)
+
+
+@pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
+def test_nvcc_fuses_no_product_into_a_sum(tmp_path):
+    entry = "- func: f(Tensor x, Tensor y, Tensor z) -> Tensor\n  compute: x * y - z"
+    (text,) = cuda_files(*plan_file(read_text(entry))).values()
+    ptx = _ptx(text, tmp_path)
+    # Without its rounding mode, a multiplication may still be fused by ptxas.
+    assert set(re.findall(r"\b(?:mul|fma)(?:\.rn)?\.f32", ptx)) == {"mul.rn.f32"}
