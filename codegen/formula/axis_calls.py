@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 
 from codegen import limits
-from codegen.formula import advice, nodes
+from codegen.formula import advice, nodes, own_shapes
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
 from codegen.formula.extents import merged, without
@@ -34,7 +34,7 @@ def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
                 f"`{word}` picks axes only from a value with the plain axes [...]{has}; "
                 "name the axis under `tensors` instead",
             )
-        which = scope.selector(selector, of)
+        which = own_shapes.selector(scope, selector, of)
         return frozenset(a for a in shapes.dots if which in shapes.axes[a].picked_by)
     if word == "..." and shapes.dots:
         axes = frozenset(shapes.dots)
@@ -132,7 +132,7 @@ def _scatter_sum(evaluator: Evaluator, call: ast.Call) -> Value:
     extent = merged(map(scope.extents.of, (node, index)))
     summed = index.axes.union(scope.extents.of(index))
     terms = scope.extents.shaped(node, extent, index.axes)
-    scope.needs_own_shape(terms, summed)
+    own_shapes.needs_own_shape(scope, terms, summed)
     scattered = nodes.scatter(node, {axis: checked}, summed & terms.axes)
     scope.places.setdefault(scattered, evaluator.source.locate(call))
     return scope.extents.shaped(scattered, without(extent, summed))

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from codegen.formula import nodes
 from codegen.formula.graph import Axes, Node, make, walk
-from codegen.formula.op import Shapes
+from codegen.formula.op import Selector, Shapes
 
 # For each part of `...` among a value's dimensions, the arguments that it comes from.
 # A part that is here and not among the value's axes has size 1.
@@ -31,6 +32,12 @@ def without(extent: Extent, parts: Iterable[str]) -> Extent:
 
 def holders_of(extent: Extent) -> frozenset[str]:
     return frozenset[str]().union(*extent.values())
+
+
+def unbroadcast(selectors: Iterable[Selector]) -> Node:
+    """Whether every value that a selector is about has the `...` of all arguments."""
+    sets = dict.fromkeys(selector.within for selector in selectors if selector.within)
+    return nodes.all_of(make("is_whole", "bool", attr=names) for names in sets)
 
 
 class Extents:

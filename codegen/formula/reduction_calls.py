@@ -6,7 +6,7 @@ import ast
 import math
 from collections.abc import Mapping
 
-from codegen.formula import advice, logic, nodes
+from codegen.formula import advice, logic, nodes, own_shapes
 from codegen.formula.axis_calls import all_axes
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
@@ -52,7 +52,7 @@ def evaluate(how: str, evaluator: Evaluator, call: ast.Call) -> Value:
     node, scope = evaluator.number(given["input"]), evaluator.scope
     extent = scope.extents.of(node)
     named = all_axes(evaluator, call, node) or node.axes.union(extent)
-    scope.needs_own_shape(node, named)
+    own_shapes.needs_own_shape(scope, node, named)
     axes = named & node.axes
     if how in ("amax", "amin") and node.kind == "bool":
         how = "any" if how == "amax" else "all"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from codegen.formula import nodes
+from codegen.formula import nodes, own_shapes
 from codegen.formula.expressions import Evaluator
 from codegen.formula.graph import Node
 from codegen.formula.op import EMPTY_AXIS, Item, Result, Shapes, TensorType
@@ -106,7 +106,7 @@ def _pattern(evaluator: Evaluator, name: str, at: ast.expr, node: Node) -> Tenso
                 f"{describe_axes(declared.axes, shapes)}",
             )
         return declared
-    evaluator.scope.needs_own_shape(node, node.axes)
+    own_shapes.needs_own_shape(evaluator.scope, node, node.axes)
     extent = evaluator.scope.extents.of(node)
     source = shapes.covering(node.axes.union(extent))
     if source is None and node.axes:

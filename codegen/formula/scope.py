@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from codegen.errors import Location
 from codegen.formula import logic, nodes
-from codegen.formula.extents import Extents, holders_of
-from codegen.formula.graph import Axes, Fault, Names, Node, make, tensors_read, walk
+from codegen.formula.extents import Extents, unbroadcast
+from codegen.formula.graph import Fault, Names, Node, make, tensors_read, walk
 from codegen.formula.kinds import Choice
 from codegen.formula.op import Requirement, Selector, Shapes
 from codegen.formula.patterns import narrowed_types
@@ -18,7 +18,6 @@ from codegen.formula.values import (
     Maybe,
     Reported,
     StringArgument,
-    Undecided,
     Value,
 )
 from codegen.spec.model import Entry
@@ -30,12 +29,6 @@ _SCALAR_KINDS: dict[str, Kind] = {
     "SymInt": "int",
     "float": "float",
 }
-
-
-def unbroadcast(selectors: Iterable[Selector]) -> Node:
-    """Whether every value that a selector is about has the `...` of all arguments."""
-    sets = dict.fromkeys(selector.within for selector in selectors if selector.within)
-    return nodes.all_of(make("is_whole", "bool", attr=names) for names in sets)
 
 
 class Scope:
@@ -54,8 +47,8 @@ class Scope:
         # In a size or a check there are no paths, so a power is an integer or an error.
         self.integer_powers = False
         self.extents = Extents(shapes)
-        self._unbroadcast = unbroadcast(shapes.selectors)
-        is_broadcast = nodes.negate(self._unbroadcast) in facts
+        self.unbroadcast = unbroadcast(shapes.selectors)
+        is_broadcast = nodes.negate(self.unbroadcast) in facts
         self.narrowed = narrowed_types(shapes) if is_broadcast else {}
         # The selectors that would give each value the shape that it has in torch.
         self.wanted_selectors: dict[Selector, None] = {}
@@ -143,68 +136,6 @@ class Scope:
             if name in read and node.axes <= type.axes:
                 return tuple(axis for axis in type.order if axis in node.axes)
         return self.shapes.ordered(node.axes)
-
-    def _within(self, holders: frozenset[str]) -> tuple[str, ...]:
-        """Empty where the other arguments cannot make `...` any larger."""
-        others = self.shapes.dotted - holders
-        if all(self._is_absent(name) for name in others):
-            return ()
-        if any(self.arguments[name].written for name in holders):
-            return ()
-        return tuple(name for name in self.arguments if name in holders)
-
-    def _is_absent(self, name: str) -> bool:
-        absent = nodes.negate(nodes.present(name))
-        return self.arguments[name].optional and self.certain(absent)
-
-    def _want(self, selector: Selector) -> None:
-        self.wanted_selectors[selector] = None
-        if selector.within and self._unbroadcast is not nodes.TRUE:
-            if not self.narrowed and self._unbroadcast not in self.facts:
-                raise Undecided(self._unbroadcast)
-
-    def selector(self, dim: str | int, of: Node | None) -> int:
-        """The number of the selector that counts `dim` as torch would on that value."""
-        holders = holders_of(self.extents.of(of)) if of else self.shapes.dotted
-        self._want(own := Selector(dim, self._within(holders)))
-        selectors = self.shapes.selectors
-        if self.narrowed and own in selectors:
-            return selectors.index(own)
-        return [selector.dim for selector in selectors].index(dim)
-
-    def needs_own_shape(self, node: Node, axes: Axes) -> None:
-        """The sizes of `node` along `axes` will show, in a reduction or a result."""
-        extent = self.extents.of(node)
-        parts = [part for part in self.shapes.dots if part in axes and part in extent]
-        if parts and len(self.shapes.dotted) > 1:
-            if self.splits_on_shapes:
-                self._decide_arms(node)
-            for holders in dict.fromkeys(extent[part] for part in parts):
-                if within := self._within(holders):
-                    self._want(Selector(None, within))
-
-    def _decide_arms(self, root: Node) -> None:
-        """Raises `Undecided` for an `if` that changes which arguments `root` holds."""
-        # For each node, the arguments that it holds whichever arms are taken.
-        sure: dict[Node, frozenset[str]] = {}
-        doubts: dict[Node, frozenset[str]] = {}
-        for node in walk([root]):
-            sure[node] = held = holders_of(self.extents.of(node))
-            if held and node.op == "branch" and node.args[0].uniform:
-                test, a, b = node.args
-                sure[node] &= sure[a] | self._absent_if(test)
-                sure[node] &= sure[b] | self._absent_if(nodes.negate(test))
-                doubts[test] = held.difference(sure[node]).union(doubts.get(test, ()))
-            elif below := [arg for arg in node.args if self.extents.of(arg)]:
-                sure[node] &= frozenset[str]().union(*(sure[arg] for arg in below))
-        doubtful = holders_of(self.extents.of(root)) - sure[root]
-        for test, names in doubts.items():
-            if names & doubtful and {test, nodes.negate(test)}.isdisjoint(self.facts):
-                raise Undecided(test)
-
-    def _absent_if(self, condition: Node) -> frozenset[str]:
-        with self.assuming(condition):
-            return frozenset(filter(self._is_absent, self.shapes.dotted))
 
     def dtype(self, root: Node) -> str | None:
         """The dtype that a value keeps because it was only moved, or just cast."""
