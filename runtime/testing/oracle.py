@@ -187,8 +187,6 @@ class Oracle:
         found = dict(self.arguments)
         for name, value in found.items():
             if isinstance(value, Tensor) and self._widens(name, value.dtype):
-                if self.subject.tensors[name].dtype != "any":
-                    value = value.to(self.accumulation)
                 found[name] = value.to(torch.float64, copy=True)
             elif isinstance(value, Tensor):
                 found[name] = value.clone()

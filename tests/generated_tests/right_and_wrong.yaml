@@ -34,6 +34,8 @@
   reference: x.mul_(5)
 
 - func: judged::step(Tensor(a!) p, Tensor(b!) m, bool moves=True) -> Tensor
+  tensors:
+    m: param
   compute: |
     old = p - m
     p[...] = p + m

@@ -141,3 +141,16 @@ def test_a_tie_in_clamp_widens_only_gradients_on_any_torch(op):
 def test_a_write_that_does_not_bump_the_version_fails(op):
     with pytest.raises(AssertionError, match="did not bump the version of x"):
         verify(op("five_times"), torch.ones(3), lambda x: [x.data.mul_(5)][:0])
+
+
+def test_a_float64_param_that_is_rounded_to_float32_fails(op):
+    subject, case = op("step"), Case(dtypes={"param": torch.float64})
+
+    def rounding(given):
+        given["m"].copy_(given["m"].float())
+        return call_op(subject, given)
+
+    arguments = draw(subject, case)
+    Trial(subject, Backend("cpu"), case, arguments).verify()
+    with pytest.raises(AssertionError, match="the written m: "):
+        Trial(subject, Backend("cpu"), case, arguments, function=rounding).verify()
