@@ -107,10 +107,10 @@ def build_cuda(csrc: Path) -> None:
 def build_cuda_sources(sources: Sequence[Path]) -> None:
     """Builds these side by side, with what launching them takes if torch has CUDA."""
     with ThreadPoolExecutor(job_count()) as pool:
-        jobs = [pool.submit(_stream)] if torch.version.cuda else []
-        jobs += [pool.submit(_cuda_library, source) for source in sources]
-    for job in jobs:
-        job.result()
+        stream = pool.submit(_stream) if torch.version.cuda else None
+        list(pool.map(_cuda_library, sources))
+        if stream:
+            stream.result()
 
 
 def _result(library: ctypes.CDLL, function: str) -> ctypes.c_void_p:
