@@ -47,10 +47,14 @@ struct Needs {
   bool reference() const { return tangents || other_device; }
 };
 
+inline bool may_be_traced(const at::Tensor& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Python);
+}
+
 // A copy that shares the tensor's history, to save before the tensor is overwritten. Inductor
 // would drop a clone and save the tensor itself, so whatever may be traced takes an opaque op.
 inline at::Tensor snapshot(const at::Tensor& tensor) {
-  if (!tensor.key_set().has(c10::DispatchKey::Python)) return tensor.clone();
+  if (!may_be_traced(tensor)) return tensor.clone();
   Stack stack = {tensor};
   {
     const at::AutoDispatchBelowADInplaceOrView guard;
@@ -93,7 +97,10 @@ class OpBackward final : public ag::Node {
       } else if (contains(needed & op_.old_values, n)) {
         needed_old_values_ |= uint64_t(1) << n;
       } else if (contains(needed, n)) {
-        kept.tensor.emplace(contains(written, n) ? snapshot(*tensor) : *tensor, false);
+        // Compiled code counts as a write of all that the schema says may be written.
+        const bool copies =
+            contains(written, n) || (item(op_.arguments, n).written && may_be_traced(*tensor));
+        kept.tensor.emplace(copies ? snapshot(*tensor) : *tensor, false);
       } else {
         kept.sizes.emplace(tensor->sym_sizes());
         kept.dtype = tensor->scalar_type();

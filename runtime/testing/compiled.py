@@ -117,7 +117,7 @@ def _compiled(model: _Model, first: list[Inputs], second: list[Inputs]) -> Any:
 def _packaged(model: _Model, first: list[Inputs], second: list[Inputs]) -> Any:
     from torch._inductor import aoti_compile_and_package, aoti_load_package
 
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for tensor, dims in _changing(first, second):
         shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
     program = torch.export.export(model, (first,), dynamic_shapes=shapes)
@@ -305,7 +305,7 @@ def _observe(
     function: Callable[..., Any], uses: Sequence[_Use], inputs: list[Inputs]
 ) -> dict[str, Tensor]:
     """Results, gradients, and every argument after the call."""
-    found, leaves, moving = {}, {}, []
+    found, leaves, moving = dict[str, Tensor](), dict[str, Tensor](), list[Tensor]()
     for number, (use, own, results) in enumerate(zip(uses, inputs, function(inputs))):
         call = f"call {number} ({use.role}{', on an input' * use.writes_input})"
         found |= {f"{call}: result {n}": result for n, result in enumerate(results)}

@@ -199,6 +199,18 @@ def test_each_of_several_compiled_calls_keeps_its_own_old_values(state, low):
     assert_close(outcome(compiled, op, arguments), outcome(function, op, arguments))
 
 
+def test_compiled_calls_that_only_read_a_writable_argument_share_a_backward(ops):
+    mean, variance = torch.zeros(2), torch.tensor([4.0, 16.0])
+
+    @torch.compile(fullgraph=True)
+    def frozen(x):
+        return ops.batch_norm(x, None, None, mean, variance, False, eps=0.0)[0]
+
+    x = torch.randn(1, 2, requires_grad=True)
+    (frozen(x) + frozen(x)).sum().backward()
+    assert x.grad.tolist() == [[1, 0.5]]
+
+
 def test_the_forward_returns_only_the_old_values_that_a_gradient_reads(ops, state):
     low, m = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 4.0])
     given = torch.ones(3, 2), low, torch.zeros(()), m, True
