@@ -106,7 +106,8 @@ class Oracle:
         scope = _CONSTANTS | _DTYPES | axes.by_name
         scope |= {"_function": functions(axes), "_write": write}
         exec(self.code, scope)
-        with _default_dtype(torch.promote_types(promoted, torch.float32)):
+        is_wide = any(x.dtype == torch.float64 for x in tensors.values())
+        with _default_dtype(torch.float64 if is_wide else torch.float32):
             for name, tensor in tensors.items():
                 values[name] = axes.load(name, widened(tensor).clone())
             with AxisTracking():
@@ -133,14 +134,15 @@ class Oracle:
     def _result(self, name, value, axes, promoted):
         mask = None
         if isinstance(value, slice):
-            both = axes_of(value.start) | axes_of(value.stop)
+            own = axes_of(value.start)
+            both = own | {a for a in axes_of(value.stop) if isinstance(a, int)}
             value, mask = torch.broadcast_tensors(value.start, value.stop)
             value, mask = having(value, both), having(mask, both)
         value = torch.as_tensor(value)
         own = promoted if value.is_floating_point() else value.dtype
         dtypes = _DTYPES | {"float": promoted, "acc": torch.get_default_dtype()}
         dtype = dtypes.get(self.classes.get(name), getattr(value, "cast_to", own))
-        result = stored(axes.store(name, value), dtype)
+        result = stored(axes.store(name, value, mask is not None), dtype)
         if dtype.itemsize == 1:
             result = result.detach()
-        return result if mask is None else result[axes.store(name, mask)]
+        return result if mask is None else result[axes.store(name, mask, True)]

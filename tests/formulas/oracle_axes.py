@@ -7,13 +7,20 @@ patterns computes on its arguments just as they were passed.
 
 import math
 import re
+from typing import NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 
+class Source(NamedTuple):
+    """An argument that a value was computed from."""
+
+    name: str
+
+
 def axes_of(value):
-    """The names of a value's axes, and for those of `...` their negative dimensions."""
+    """The names of its axes, the dimensions of its `...`, and a `Source` for each read."""
     return getattr(value, "axes", frozenset())
 
 
@@ -141,7 +148,10 @@ class Axes:
         sizes = {dim: size for own in places.values() for dim, size in own.items()}
         lacking = self.rank + len(dots) - len(sizes)
         tensor = tensor.reshape([*sizes.values(), *[1] * lacking])
-        return having(tensor.movedim([*range(len(sizes))], [*sizes]), {*places, *dots})
+        return having(
+            tensor.movedim([*range(len(sizes))], [*sizes]),
+            {*places, *dots, Source(name)},
+        )
 
     def padded(self, value, rank=0):
         """A constant has no dimensions yet."""
@@ -161,24 +171,29 @@ class Axes:
         for own in places.values():
             for dim, size in own.items():
                 shape[dim] = size
-        return having(value.expand(shape), {*places, *dots})
+        return having(value.expand(shape), {*places, *dots, *axes_of(value)})
 
     def order(self, axes):
-        """The pattern of the first tensor that has all of `axes`, less its others."""
-        names = {axis if isinstance(axis, str) else "..." for axis in axes}
+        """The pattern of the first tensor that has all of `axes`, less its others.
+
+        The sources among `axes` come first.
+        """
+        names = {axis for axis in axes if isinstance(axis, str)}
+        read = [self.patterns[name] for name in self.arguments if Source(name) in axes]
         results = [p for name, p in self.patterns.items() if name not in self.arguments]
-        patterns = [self.patterns[name] for name in self.arguments] + results
+        patterns = read + [self.patterns[name] for name in self.arguments] + results
         patterns.append([[name] for name in self.mentioned])
         pattern = next(p for p in patterns if names <= set(sum(p, [])))
         items = [[name for name in item if name in names] for item in pattern]
         return [item for item in items if item]
 
-    def store(self, name, value):
-        """The value in the shape that the caller sees."""
+    def store(self, name, value, row_major=False):
+        """The value in the shape that the caller sees, or in its `row_major` order."""
         if name in self.patterns:
             value, pattern = self.spread(value, name), self.patterns[name]
         else:
-            value, pattern = self.padded(value), self.order(axes_of(value))
+            axes = [a for a in axes_of(value) if row_major or not isinstance(a, Source)]
+            value, pattern = self.padded(value), self.order(axes)
         dots = sorted(axis for axis in axes_of(value) if isinstance(axis, int))
         places = self._places(pattern, {dim: value.shape[dim] for dim in dots})
         shape = []

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from oracle_axes import Axis, axes_of, having
+from oracle_axes import Axis, Source, axes_of, having
 
 
 def widened(tensor):
@@ -87,17 +87,18 @@ class _AxisFunctions:
     def _picked(self, x, picks):
         """The axes of `x` that a reduction takes away."""
         axes, gone = axes_of(x), set()
-        own = self._axes.dims(axes)
+        # In torch, a 0-d tensor has the dimensions 0 and -1.
+        own = self._axes.dims(axes) or [None]
         for pick in picks:
             if isinstance(pick, Axis):
                 gone.add(pick.name)
             elif pick is ...:
                 gone |= _dots(x)
-            elif own and pick is not None:
+            elif pick is not None:
                 gone |= {
                     own[dim] for dim in ([pick] if isinstance(pick, int) else pick)
                 }
-        return gone or axes
+        return gone or {axis for axis in axes if not isinstance(axis, Source)}
 
     def _reduce(self, name, x, *picks, keepdim=False, **options):
         x = self._axes.padded(x)
@@ -146,7 +147,7 @@ class _AxisFunctions:
         index = _tensor(index)
         if ((index < 0) | (index >= axis)).any():
             raise IndexError("an index is out of range")
-        gone = set(axes_of(index))
+        gone = {each for each in axes_of(index) if not isinstance(each, Source)}
         if "..." in gone:
             gone |= _dots(x)
         terms = torch.broadcast_tensors(x, index)[0]
@@ -154,7 +155,7 @@ class _AxisFunctions:
         parts = [terms.where(index == place, 0) for place in range(max(axis, 1))]
         parts = [part.sum(dims, True) if dims else part for part in parts]
         found = torch.cat(parts, dim).narrow(dim, 0, int(axis))
-        return having(found, axes_of(x) - gone | {axis.name})
+        return having(found, (axes_of(x) | axes_of(index)) - gone | {axis.name})
 
     def unbind(self, x, axis):
         parts = x.split(1, axis.dims[0])

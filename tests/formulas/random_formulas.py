@@ -129,7 +129,9 @@ class RandomOp:
         steps += [self._normalise] * 2 + [self._optional, self._masked, self._write]
         steps += [self._branch, self._integer]
         if not self.plain:
-            steps += [self._gather] * 4 + [self._scatter, self._stack, self._position]
+            steps += (
+                [self._gather] * 4 + [self._scatter] * 2 + [self._stack, self._position]
+            )
         self._pick(steps)(self._operand())
 
     def _unary(self, x):
@@ -198,44 +200,65 @@ class RandomOp:
         axis = self._pick(self.single)
         self._assign(f"{x.name} + sin(arange({axis})) / ({axis} + 1)", x.axes | {axis})
 
-    def _index(self, axis, banned=()):
-        """An index into `axis`, its axes, and whether it is surely in range."""
-        others = [a for a in self.single if a not in banned]
+    def _index(self, axis, rows=()):
+        """An index into `axis`, its axes, and whether it is surely in range.
+
+        If it is a tensor, it has the axes `rows`.
+        """
         way = self._pick(
-            ["tensor", "tensor", "shift", "shift", "extreme", "wrap", "end"]
+            ["tensor", "tensor", "shift", "shift", "extreme", "wrap", "bin", "end"]
         )
         rich = [value for value in self.values if axis in value.axes]
         if way == "extreme" and rich:
             x = self._pick(rich)
             return f"argmax({x.name}, {axis})", x.axes - {axis}, True
-        if way == "shift" and others:
-            a, b = self._pick(others), self._pick(others)
+        if way == "shift":
+            a, b = self._pick(self.single), self._pick(self.single)
             forms = (
                 f"arange({a}) - 1; k - arange({a}); arange({a}) + k; arange({a}) // 2"
             )
             if self._chance(0.2):
                 return f"arange({a}) + arange({b})", {a, b}, False
             return self._pick(forms), {a}, False
-        if way == "wrap" and others:
-            a = self._pick(others)
+        if way == "wrap":
+            a, b = self._pick(self.single), self._pick(self.single)
+            if self._chance(0.5):
+                return (
+                    f"(arange({a}) + 2 * arange({b})) % maximum({axis}, 1)",
+                    {a, b},
+                    True,
+                )
             return f"(arange({a}) + k) % maximum({axis}, 1)", {a}, True
+        if way == "bin":
+            x = self._pick(self.values)
+            return (
+                f"cast(9 + 7 * sin({x.name}), int64) % maximum({axis}, 1)",
+                x.axes,
+                True,
+            )
         if way == "end":
             return self._pick(["0", f"{axis} - 1"]), set(), True
-        axes = self._some(self.axes)[:2]
+        axes = {*self._some(self.axes)[:2], *rows}
         return self._declare("index", axes, within=axis).name, set(axes), True
 
     def _gather(self, x):
         if choices := sorted(x.axes.intersection(self.single)):
             axis = self._pick(choices)
-            index, axes, inside = self._index(axis)
+            # The gradient of an index that varies within each row scatters row by row.
+            rows = (
+                x.axes.union(self._some(self.single)[:1]) if self._chance(0.5) else ()
+            )
+            index, axes, inside = self._index(axis, rows)
             fill = self._pick([", fill=0", ", fill=s", *[" "] * 3 * inside])
             text = f"gather({x.name}, {axis}, {index}{fill.strip()})"
             self._assign(text, (x.axes - {axis}) | axes)
 
     def _scatter(self, x):
         axis = self._pick(self.single)
-        axes = {*self._some(self.axes)[:2], *x.axes & {axis}}
-        index = self._declare("index", axes, within=axis).name
+        rows = x.axes if self._chance(0.3) else x.axes & {axis}
+        index, axes, inside = self._index(axis, rows)
+        while not (inside and x.axes & {axis} <= axes):
+            index, axes, inside = self._index(axis, rows)
         self._assign(
             f"scatter_sum({x.name}, {axis}, {index})", (x.axes - axes) | {axis}
         )
@@ -345,7 +368,8 @@ class RandomOp:
             own = sum((sizes[axis] for axis in item), [])
             if item == ("...",) and tensor is not first:
                 own = [chance.choice([size, size, 1]) for size in own]
-                own = own[chance.choice([0, 0, 1]) :]
+                # `dim` must be in range for every value.
+                own = own[chance.choice([0, 0, not self.plain]) :]
             shape += own if len(item) == 1 else [own[0] * own[1]]
         if tensor.kind == "index":
             dtype = chance.choice([torch.int32, torch.int64])

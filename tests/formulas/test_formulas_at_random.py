@@ -1,9 +1,10 @@
-"""Formulas that nobody wrote by hand agree with their plain-torch reference.
+"""Formulas that nobody wrote by hand mean what their text means as torch code.
 
 OPMILL_PLANNED_SEEDS and OPMILL_COMPILED_SEEDS, as `START:STOP`, choose other formulas
 for the tests marked `full`. A failure prints the op.
 """
 
+import itertools
 import os
 from functools import cache
 
@@ -13,10 +14,12 @@ from formula_support import (
     BACK_ENDS,
     TOLERANCES,
     Layouts,
+    agree,
     assert_agree,
     outcome,
     with_dtype,
 )
+from oracle import Oracle
 from random_formulas import RandomOp
 from unbuilt import Unbuilt
 
@@ -33,8 +36,6 @@ def _seeds(variable, quick, full):
 
 
 def _planned():
-    # A second derivative through the filled places of a gather.
-    yield pytest.param(788, id="filled")
     for seeds, marks in _seeds("OPMILL_PLANNED_SEEDS", range(100), range(100, 1100)):
         yield from (pytest.param(seed, marks=marks) for seed in seeds)
 
@@ -54,91 +55,115 @@ def _package(seeds):
     )
 
 
-def _agree(one, other, tolerance):
-    try:
-        assert_agree(one, other, tolerance)
-    except AssertionError:
-        return False
-    return True
+def _without_nan_gradients(found, expected):
+    """Autograd multiplies the NaN of an empty mean by zero, and opmill does not."""
+    tensors = {
+        label: (
+            x.where(expected.tensors[label].isfinite(), 0) if "gradient" in label else x
+        )
+        for label, x in found.tensors.items()
+    }
+    return found._replace(tensors=tensors)
 
 
-def _compare(drawn, op, reference, versions, dtypes, number, **sizes):
-    """Returns how many comparisons it made."""
-    arguments = drawn.arguments(number, **sizes)
+def _compare(drawn, op, versions, dtypes, number, **sizes):
+    """Whether the call could tell a right version from a wrong one."""
+    oracle, arguments = Oracle(drawn.text), drawn.arguments(number, **sizes)
     options = {"frozen": ["t0"] * (number % 3 == 2), "unused": [1] * (number % 2)}
+
+    def run(function, dtype, layouts=None):
+        found = outcome(function, op, with_dtype(arguments, dtype), layouts, **options)
+        return _without_nan_gradients(found, expected) if sizes["empty"] else found
+
     try:
-        expected = outcome(reference, op, arguments, **options)
+        expected = outcome(oracle, op, arguments, **options)
     except IndexError:
-        # Only an empty axis has no position to gather, and no extreme.
+        # Only an empty axis has no position to gather, and no extreme. Versions may
+        # still answer, since they compute no line that is not needed.
         assert sizes["empty"]
-        return 0
-    # Where float32 changes the answer, the call sits on a tie or a discontinuity.
-    narrow = outcome(reference, op, with_dtype(arguments, torch.float32), **options)
-    if not _agree(narrow, expected, TOLERANCES[torch.float32] / 10):
-        return 0
-    # Autograd multiplies the NaN of an empty mean by zero, and opmill does not.
-    gradients = (x for label, x in expected.tensors.items() if "gradient" in label)
-    if not all(x.isfinite().all() for x in gradients):
-        assert sizes["empty"]
-        return 0
-    for version in versions:
-        for dtype in dtypes:
-            given = with_dtype(arguments, dtype)
-            found = outcome(version, op, given, Layouts(number or None), **options)
-            try:
-                assert_agree(found, expected, TOLERANCES[dtype])
-            except AssertionError as error:
+        return False
+    exact, told = run(oracle, torch.float64) if sizes["empty"] else expected, True
+    for version, dtype in itertools.product(versions, dtypes):
+        found = run(version, dtype, Layouts(number or None))
+        try:
+            assert_agree(found, exact, TOLERANCES[dtype])
+        except AssertionError as error:
+            # Where float32 moves torch's own answer, the call sits on a tie or a step.
+            if agree(run(oracle, torch.float32), exact, TOLERANCES[torch.float32] / 4):
                 shapes = [getattr(a, "shape", a) for a in arguments]
                 error.add_note(f"{version.__name__}, call {number}, {dtype}: {shapes}")
                 raise
-    return 1
+            told = False
+    return told
 
 
-@pytest.mark.parametrize("seed", list(_planned()))
-def test_gradients_and_plan_of_a_random_formula_match_its_reference(seed):
+def _check_unbuilt(seed):
     drawn = RandomOp(seed)
     print(drawn.text)
     unbuilt = Unbuilt(drawn.text)
-    versions, dtypes = [unbuilt.derived, unbuilt.planned], [torch.float64]
-    calls = [
-        _compare(
-            drawn, unbuilt.op, unbuilt.reference, versions, dtypes, n, empty=n == 3
-        )
+    versions = [unbuilt.reference, unbuilt.derived, unbuilt.planned]
+    told = [
+        _compare(drawn, unbuilt.op, versions, [torch.float64], n, empty=n == 3)
         for n in range(4)
     ]
-    if not any(calls):
-        pytest.skip("every call is ill-conditioned")
-    if calls[0]:
-        arguments = drawn.arguments(0)
-        found, expected = (
-            outcome(version, unbuilt.op, arguments, twice=True)
-            for version in (unbuilt.derived, unbuilt.reference)
-        )
-        assert_agree(found, expected, 1e-7)
+    assert any(told[:3]), "every call is ill-conditioned"
+    arguments = drawn.arguments(told.index(True))
+    found, expected = (
+        outcome(version, unbuilt.op, arguments, twice=True)
+        for version in (unbuilt.derived, Oracle(drawn.text))
+    )
+    assert_agree(found, expected)
+
+
+@pytest.mark.parametrize("seed", list(_planned()))
+def test_reference_gradients_and_plan_of_a_random_formula_match_its_text(seed):
+    _check_unbuilt(seed)
+
+
+@pytest.mark.parametrize("empty", [False, True])
+def test_no_excuse_hides_a_small_planted_error(empty):
+    """Of the calls that are compared, each fails once a result is 1e-9 off."""
+    caught = 0
+    for drawn in map(RandomOp, range(12)):
+        unbuilt = Unbuilt(drawn.text)
+
+        def planted(unbuilt=unbuilt, **arguments):
+            first, *rest = unbuilt.planned(**arguments)
+            return first + 1e-9 * (1 + first.detach().abs()), *rest
+
+        call = drawn, unbuilt.op, [planted], [torch.float64], 0
+        try:
+            told = _compare(*call, empty=empty)
+        except AssertionError:
+            caught += 1
+            continue
+        assert empty
+        if told:
+            found = outcome(planted, unbuilt.op, drawn.arguments(0, empty=True))
+            assert not found.tensors["r0"].isfinite().any()
+    assert caught
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize(("seed", "file"), list(_compiled()))
-def test_kernels_of_a_random_formula_match_its_reference(seed, file, back_end):
+def test_kernels_of_a_random_formula_match_its_text(seed, file, back_end):
     drawn, package = RandomOp(seed, _COMPILED_STEPS), _package(file)
     print(drawn.text)
-    op, reference = package._OPS[drawn.name], getattr(package.reference, drawn.name)
-    versions, dtypes = [getattr(package, drawn.name)], [torch.float32, torch.float64]
+    op, versions = package._OPS[drawn.name], [getattr(package, drawn.name)]
+    dtypes = [torch.float32, torch.float64]
     with BACK_ENDS[back_end]():
-        calls = [
-            _compare(
-                drawn, op, reference, versions, dtypes, n, large=n > 3, empty=n == 3
-            )
+        told = [
+            _compare(drawn, op, versions, dtypes, n, large=n > 3, empty=n == 3)
             for n in range(9)
         ]
-    if not any(calls):
-        pytest.skip("every call is ill-conditioned")
+    assert any(told[:3]) and any(told[4:]), "too many calls are ill-conditioned"
 
 
 @pytest.mark.parametrize(
     "formula",
     [
         "softmax(gather(log_softmax(x, C), F, arange(F) - 1, fill=0), F)",
+        "log_softmax(gather(x, F, 1 - arange(F), fill=0), C) * (x > 1)",
         "log(2 + gather(x, F, arange(F) + 1, fill=0)) / x",
     ],
 )
