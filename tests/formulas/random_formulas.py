@@ -61,7 +61,7 @@ class Tensor(NamedTuple):
 class RandomOp:
     def __init__(self, seed, longest=10):
         """`longest` bounds the number of steps, and so the time to compile."""
-        self.longest = longest
+        self.longest, self.broadcasts = longest, True
         self.name, self.random = f"drawn_{seed}", random.Random(seed)
         self.tensors, self.values, self.lines, self.results = [], [], [], []
         self.plain = self._chance(0.12)
@@ -366,7 +366,7 @@ class RandomOp:
         first = next((t for t in self.tensors if ("...",) in t.pattern), None)
         for item in tensor.pattern:
             own = sum((sizes[axis] for axis in item), [])
-            if item == ("...",) and tensor is not first:
+            if item == ("...",) and tensor is not first and self.broadcasts:
                 own = [chance.choice([size, size, 1]) for size in own]
                 # `dim` must be in range for every value.
                 own = own[chance.choice([0, 0, not self.plain]) :]

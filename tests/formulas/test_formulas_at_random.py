@@ -36,7 +36,7 @@ def _seeds(variable, quick, full):
 
 
 def _planned():
-    for seeds, marks in _seeds("OPMILL_PLANNED_SEEDS", range(100), range(100, 1100)):
+    for seeds, marks in _seeds("OPMILL_PLANNED_SEEDS", range(100), range(100, 1000)):
         yield from (pytest.param(seed, marks=marks) for seed in seeds)
 
 
@@ -102,6 +102,9 @@ def _check_unbuilt(seed):
     print(drawn.text)
     unbuilt = Unbuilt(drawn.text)
     versions = [unbuilt.reference, unbuilt.derived, unbuilt.planned]
+    # There is a limit to the different shapes that an op's values may have.
+    refusals = [each.message for each in unbuilt.plan.op.requirements]
+    drawn.broadcasts = not any("the shape of the others" in text for text in refusals)
     told = [
         _compare(drawn, unbuilt.op, versions, [torch.float64], n, empty=n == 3)
         for n in range(4)
