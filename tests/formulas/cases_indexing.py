@@ -195,7 +195,8 @@ def graph_attention(x, score, source, target):
 )
 def top_two_router(logits):
     p = logits.softmax(1)
-    gate, expert = p.topk(2)
+    # `topk` leaves the order of ties open.
+    gate, expert = (x[:, :2] for x in p.sort(dim=1, descending=True, stable=True))
     load = expert.flatten().bincount(minlength=p.shape[1]).double() / len(p)
     return gate / gate.sum(1, True), expert.int(), load @ p.mean(0)
 

@@ -18,6 +18,12 @@ import primitive_samples as samples  # noqa: E402
 _ROWS_AN_OP = 8
 _CLASSES = {torch.float64: "float", torch.int64: "int64", torch.bool: "bool"}
 _PUBLIC = [key for key, row in PRIMITIVES.items() if not row.name.startswith("_")]
+_WIDER = {
+    # Torch's trigamma is good to ten digits only.
+    ("the gradient of digamma's input", torch.float64): 1e-9,
+    # Its two terms cancel near zero.
+    ("the gradient of sinc's input", torch.float32): 1e-4,
+}
 
 
 def _batches():
@@ -87,7 +93,7 @@ def _assert_close(found, expected, label):
     if not expected.is_floating_point():
         assert found.dtype == expected.dtype and found.equal(expected), label
         return
-    tolerance = TOLERANCES[found.dtype]
+    tolerance = _WIDER.get((label, found.dtype), TOLERANCES[found.dtype])
     torch.testing.assert_close(
         found.double(),
         expected,
@@ -115,12 +121,26 @@ def _check_row(key, result, operands):
         return
     wanted = _gradients(expected, list(wide.values()))
     agreed = ~samples.is_disputed_tie(key, wide)
+    if key == "digamma":
+        # At the negative poles, torch's sine misses zero and gives a finite slope.
+        poles = expected.isnan()
+        assert found[0][poles].isposinf().all()
+        agreed &= ~poles
     for name, ours, theirs in zip(operands, found, wanted):
         _assert_close(ours[agreed], theirs[agreed], f"the gradient of {key}'s {name}")
 
 
 def test_every_public_row_is_in_an_op():
     assert {key for _, keys in BATCHES.values() for key in keys} == set(_PUBLIC)
+
+
+@pytest.mark.parametrize("label, dtype", _WIDER)
+def test_a_wider_tolerance_still_catches_a_small_error(label, dtype):
+    exact = torch.linspace(0.5, 2, 5, dtype=torch.float64)
+    _assert_close(exact.to(dtype), exact, label)
+    error = {torch.float64: 2e-9, torch.float32: 2e-4}[dtype]
+    with pytest.raises(AssertionError):
+        _assert_close((exact * (1 + error)).to(dtype), exact, label)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
