@@ -73,9 +73,11 @@ def _is_truth_value(node: Node) -> bool:
     """Whether it is a sum or product of bools, which torch keeps a bool."""
     terms = list(walk([node], lambda n: n.op == "apply" and n.attr in ("add", "mul")))
     leaves = (n for n in terms if n.op != "apply" or n.attr not in ("add", "mul"))
-    return len(terms) > 1 and all(
-        leaf.op == "convert" and leaf.args[0].kind == "bool" for leaf in leaves
-    )
+    return len(terms) > 1 and all(map(_is_converted_bool, leaves))
+
+
+def _is_converted_bool(node: Node) -> bool:
+    return node.op == "convert" and node.args[0].kind == "bool"
 
 
 class Evaluator:
@@ -371,6 +373,11 @@ class Evaluator:
             if self.scope.any_source(self.node(side, value)):
                 self.number(side)
         operands = self.node(left, a), self.node(right, b)
+        for side, node in zip((left, right), operands, strict=True):
+            # As in `(i >= 0) & i < k`, which joins a bool and an integer.
+            if is_bitwise(side) and not self.source.is_parenthesised(side):
+                if node.kind == "int" and any(map(_is_converted_bool, node.args)):
+                    raise self.error(at, advice.PRECEDENCE)
         return self.apply(at, OPERATORS[type(op)], *operands)
 
     def _given(self, expression: ast.expr) -> Node:

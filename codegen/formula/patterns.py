@@ -25,12 +25,29 @@ def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
                 yield item
 
 
+def positional_keepdim(call: ast.Call) -> ast.expr | None:
+    """The last of `sum(x, dim, keepdim)`. Torch's `var`, `std` and `norm` differ there."""
+    match call:
+        case ast.Call(
+            func=ast.Name(
+                id="var" | "std" | "norm" | "softmax" | "log_softmax" | "size"
+            )
+        ):
+            return None
+        case ast.Call(
+            args=[_, _, ast.Name(id="keepdim") | ast.Constant(value=bool()) as last]
+        ):
+            return last
+    return None
+
+
 def axis_expressions(call: ast.Call) -> list[ast.expr]:
     """What stands in the places of a call that take axes."""
     name = call.func.id if isinstance(call.func, ast.Name) else ""
     if name not in (*_TAKE_AXES, "size", "arange"):
         return []
     given = call.args[1:] if name in _TAKE_AXES else call.args
+    given = [place for place in given if place is not positional_keepdim(call)]
     given = [*given, *(k.value for k in call.keywords if k.arg == "dim")]
     nested = (e.elts if isinstance(e, ast.Tuple | ast.List) else [e] for e in given)
     return [expression for group in nested for expression in group]

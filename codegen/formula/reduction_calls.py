@@ -12,6 +12,7 @@ from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
 from codegen.formula.extents import without
 from codegen.formula.graph import Axes, Node
+from codegen.formula.patterns import positional_keepdim
 from codegen.formula.values import Maybe, Undecided, Value
 from runtime.dtypes import Kind
 
@@ -80,12 +81,16 @@ def evaluate(how: str, evaluator: Evaluator, call: ast.Call) -> Value:
 
 
 def _keepdim(evaluator: Evaluator, call: ast.Call, axes: Axes) -> bool:
-    place = next((k for k in call.keywords if k.arg == "keepdim"), None)
+    keyword = next((k for k in call.keywords if k.arg == "keepdim"), None)
+    positional = positional_keepdim(call)
+    if keyword and positional:
+        raise evaluator.error(keyword, "`keepdim` is given twice")
+    place = keyword.value if keyword else positional
     if place is None:
         return False
     if not axes <= set(evaluator.scope.shapes.dots):
-        raise evaluator.error(place, advice.KEEPDIM)
-    condition = evaluator.condition(place.value)
+        raise evaluator.error(keyword or place, advice.KEEPDIM)
+    condition = evaluator.condition(place)
     if (answer := evaluator.decided(condition)) is None:
         raise Undecided(condition)
     return answer

@@ -6,10 +6,9 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from codegen.errors import Location, Text
-from codegen.formula import advice
 from codegen.formula.op import Op
 from codegen.formula.patterns import integer_literal, named_axes
-from codegen.formula.syntax import Source, is_bitwise
+from codegen.formula.syntax import Source
 
 # A key of the entry, a place, and a message.
 Slip = tuple[str, Location, str]
@@ -69,7 +68,7 @@ class _Reader:
                 self._note(name, f"`{name.id}` is assigned, but never read")
         for statement in self.source.statements:
             for node in ast.walk(statement):
-                self._expression(node)
+                self._norm(node)
 
     def _note(self, at: ast.expr | ast.stmt, message: str) -> None:
         self.slips.append((self.source.locate(at), message))
@@ -111,12 +110,8 @@ class _Reader:
         )
         return before[-1]
 
-    def _expression(self, node: ast.AST) -> None:
+    def _norm(self, node: ast.AST) -> None:
         match node:
-            case ast.Compare(comparators=[ast.BinOp(left=ast.Constant()) as right]):
-                # As in `i >= 0 & valid`.
-                if is_bitwise(right) and not self.source.is_parenthesised(right):
-                    self._note(node, advice.PRECEDENCE)
             case ast.Call(func=ast.Name(id="norm"), args=[_, second, *_]):
                 is_p = isinstance(second, ast.Name) and second.id in ("p", "ord")
                 if is_p or integer_literal(second) in (1, 2):

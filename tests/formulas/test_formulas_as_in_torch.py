@@ -165,7 +165,7 @@ case(
 case(
     "argmax",
     "(Tensor self, int? dim=None, bool keepdim=False)",
-    "argmax(self, dim, keepdim=keepdim)",
+    "argmax(self, dim, keepdim)",
     torch.argmax,
     [(real(3, 4), dim, keep) for dim in (None, 0, -1) for keep in (True, False)],
 )

@@ -40,11 +40,6 @@ SLIPS = [
     (entry("Tensor x", "y = x * x; + y"), "+ y", "does not continue"),
     (entry("Tensor x", "norm(x, 1)"), "1", "`p=1` or `dim=1`"),
     (
-        entry("Tensor i, Tensor m", "i >= 0 & m", "i: int32; m: bool"),
-        "i >= 0 & m",
-        "in parentheses",
-    ),
-    (
         entry(
             "Tensor x", "x", keys="\n  backward:\n    x: |\n      g = grad\n      grad"
         ),
