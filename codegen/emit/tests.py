@@ -88,7 +88,7 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         (tensors, "wrong_shapes_and_dtypes_are_refused", "refusals.wrong_shapes_and_dtypes"),
         (checks, "each_check_refuses_a_call", "refusals.each_check"),
         (has_bad_integers(op), "bad_indices_are_never_followed", "refusals.bad_indices"),
-        (any(path.writes for path in op.paths), "overlapping_writes_are_refused", "refusals.overlapping_writes"),
+        (any(a.written for a in op.arguments.values()), "overlapping_writes_are_refused", "refusals.overlapping_writes"),
         (gradients, "backward_refuses_wrong_shapes", "refusals.backward_with_wrong_shapes"),
         (not entry.compute and reached - {*entry.backward}, "a_missing_gradient_is_an_error", "refusals.missing_gradient"),
         (unboxed, "a_boxed_call_is_refused", "refusals.boxed_call"),

@@ -57,4 +57,6 @@ def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
     if x.dtype == dtype:
         return x
     still = x.detach()
-    return stored(still, dtype).to(x.dtype) - torch.where(x.isfinite(), still - x, 0)
+    near = stored(still, dtype).to(x.dtype)
+    moving = near - torch.where(x.isfinite(), still - x, 0)
+    return torch.where((near == still) | still.isnan(), x, moving)

@@ -47,7 +47,7 @@ class _Unrounded(Call):
 
 class _ExactFrame(Frame):
     def cast(self, value: Tensor, name: str) -> Tensor:
-        """A rounding passes its gradient on, at an infinity too."""
+        """A rounding passes its gradient on, even where a float8 saturates an infinity."""
         rounded = super().cast(value, name)
         if not (rounded.requires_grad and rounded.dtype == value.dtype):
             return rounded
