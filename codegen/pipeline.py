@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from codegen import limits
 from codegen.errors import Mistake, SpecError
 from codegen.formula import effort
 from codegen.formula.checker import check_entry, misspellings
+from codegen.formula.patterns import read_shapes
 from codegen.plan.bounds import excesses
 from codegen.plan.model import Plan
 from codegen.plan.planner import plan_op
@@ -26,8 +27,9 @@ def plan_file(file: OpsFile) -> tuple[Plan, ...]:
     mistakes, plans = list(file.mistakes), []
     for entry in file.entries:
         with _noting(entry, mistakes):
-            plans.append(plan_op(check_entry(entry)))
-            mistakes += _about(entry, excesses(plans[-1]))
+            plan, messages = _planned(entry)
+            plans.append(plan)
+            mistakes += _about(entry, messages)
     for entry, keys in file.flawed:
         with _noting(entry, mistakes):
             if _formulas_can_run(entry, keys):
@@ -37,6 +39,21 @@ def plan_file(file: OpsFile) -> tuple[Plan, ...]:
     if mistakes:
         raise SpecError(mistakes)
     return tuple(plans)
+
+
+def _planned(entry: Entry) -> tuple[Plan, list[str]]:
+    """With the limits that it passes. The paths for broadcast values are given up first."""
+    if _may_broadcast(entry):
+        with suppress(effort.Exhausted), effort.at_most(limits.STEPS):
+            plan = plan_op(check_entry(entry))
+            if not any(excesses(plan)):
+                return plan, []
+    plan = plan_op(check_entry(entry, narrows=False))
+    return plan, list(excesses(plan))
+
+
+def _may_broadcast(entry: Entry) -> bool:
+    return len(read_shapes(entry, []).dotted) > 1
 
 
 def _formulas_can_run(entry: Entry, flawed_keys: Collection[str | None]) -> bool:

@@ -37,9 +37,15 @@ from codegen.formula.values import Reported, Undecided, UndecidedKind
 from codegen.spec.model import Check, Entry, Star
 
 
-def check_entry(entry: Entry, trusts_checks: bool = True) -> Op:
-    """Raises `SpecError` with every mistake that does not follow from another."""
-    return _Checker(entry, trusts_checks).op()
+def check_entry(entry: Entry, trusts_checks: bool = True, narrows: bool = True) -> Op:
+    """Raises `SpecError` with every mistake that does not follow from another.
+
+    Unless it `narrows`, the op has no paths for values with a `...` of their own, and
+    refuses the calls that would need one.
+    """
+    checker = _Checker(entry, trusts_checks)
+    checker.splits_on_shapes = narrows
+    return checker.op()
 
 
 def misspellings(entry: Entry) -> list[Mistake]:
@@ -102,7 +108,7 @@ class _Checker(Explorer):
         if op is None or not any(selector.within for selector in wanted):
             return op
         wanted += [each for each in dims if all(each.dim != w.dim for w in wanted)]
-        if len(wanted) <= limits.SELECTORS:
+        if self.splits_on_shapes and len(wanted) <= limits.SELECTORS:
             with suppress(TooManyPaths):
                 return self.followed(wanted)
         refusal = refusal_to_broadcast(op, wanted)

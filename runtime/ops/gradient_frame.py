@@ -43,7 +43,7 @@ class GradientFrame(Frame):
 
     def take(self, grad: Tensor | None, mask: Tensor, *order: str) -> Tensor:
         if grad is None:
-            return self.tensor(0.0)
+            return self.spread(self.tensor(0.0), *order)
         places, grad = self.call.places(order), self._widened(grad, "")
         sizes = [self.call.extent(place) for place in places]
         mask = shaped(self._in_order(mask, places), sizes)

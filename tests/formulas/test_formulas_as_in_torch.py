@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from unbuilt import Unbuilt
 
 import codegen
+from codegen import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 
@@ -475,6 +476,15 @@ def test_too_many_shapes_of_their_own_must_be_equal():
     assert f(*[torch.ones(2, 3)] * 6) == 36
     with pytest.raises(RuntimeError, match="must have the shape of the others"):
         f(*[torch.ones(2, 3)] * 5, torch.ones(3))
+
+
+def test_an_op_too_large_for_a_second_path_refuses_to_broadcast(monkeypatch):
+    text, (x, w) = CASES["penalty"].text, PAIRS[2]
+    monkeypatch.setattr(limits, "PASSES", 3)
+    f = Unbuilt(text).reference
+    torch.testing.assert_close(f(x, w), CASES["penalty"].in_torch(x, w))
+    with pytest.raises(RuntimeError, match="w must have the shape of the others"):
+        f(x, w[0])
 
 
 def test_a_scalar_beside_float_tensors_needs_one_path():

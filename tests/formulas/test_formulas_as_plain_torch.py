@@ -88,7 +88,7 @@ def _check_unbuilt(drawn):
         _compare(drawn, unbuilt.op, unbuilt.derived, number, None)
 
 
-@pytest.mark.parametrize("seed", _seeds(30, 60))
+@pytest.mark.parametrize("seed", _seeds(30, 120))
 def test_reference_gradients_and_plan_match_the_text(seed):
     _check_unbuilt(PlainOp(seed))
 
