@@ -42,11 +42,16 @@ def test_operands_of_one_map_may_each_have_their_own_layout(home, dtype):
         check(home, "swiglu", other, x)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_parameters_of_another_dtype_stay_in_the_packed_kernels(home, dtype):
     x, weight = real(9, 72, dtype=torch.float16), real(72, dtype=dtype)
     report = check(home, "rms_norm", x, weight)
     assert kernels(report) == ["rows<float>", "rows<float>", "columns<float>"]
+
+
+def test_a_float64_parameter_makes_the_kernels_compute_in_float64(home):
+    x, weight = real(9, 72, dtype=torch.float16), real(72, dtype=torch.float64)
+    assert set(kernels(check(home, "rms_norm", x, weight))) == {"scalar<double>"}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
