@@ -63,7 +63,6 @@ def over(x, dims):
 
 
 def spread_over(x, y, dim):
-    x, y = torch.broadcast_tensors(x, y)
     return x.sum(dim) + y.prod(dim), y.softmax(dim) + x.norm()
 
 
