@@ -25,6 +25,8 @@ from unbuilt import Unbuilt
 
 import codegen
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*never read")
+
 _OPS_A_FILE = 12
 _COMPILED_STEPS = 5
 
