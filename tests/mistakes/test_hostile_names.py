@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import codegen
 import runtime
 from codegen.emit.cpp_text import identifier
+from codegen.emit.formatting import format_files
 from codegen.emit.package import package_files
 from runtime.build import compile_cuda_report, find_nvcc
 from runtime.build.toolchain import host_compiler
@@ -121,6 +122,8 @@ def test_a_nul_in_prose_is_refused(keys):
 def words_of_generated_code():
     files = (ROOT / "ops.yaml", ROOT / "examples/user_ops.yaml")
     texts = package_files(plans("".join(file.read_text() for file in files)), None)
+    # Formatting gives every string the double quotes that the next line looks for.
+    texts = format_files(texts)
     code = re.sub(r'(?s:""".*?""")|//.*|#.*|".*?"', "", "".join(texts.values()))
     words = set(re.findall(r"(?<![\w.])[A-Za-z]\w*", code))
     words = {w for w in words if not re.search(r"_\d+_?$|^op_|^prepare_", w)}
@@ -139,13 +142,16 @@ def entries_that_use(words):
                 f"- func: words::{kind}{start}(Tensor x0, {arguments}) -> Tensor\n"
                 f"{pattern}  compute: softmax(x0 * detach({'+'.join(part)}), D0)\n"
             )
-    for name, first in (("element", "x0"), ("row", "mean(x0, D0)")):
-        steps = zip(words, [first, *words], strict=False)
-        lines = "".join(f"    {word} = {last} + 0.01\n" for word, last in steps)
-        yield (
-            f"- func: words::{name}(Tensor x0) -> Tensor\n{pattern}  compute: |\n"
-            f"{lines}    return softmax(x0 * {words[-1]}, D0)\n"
-        )
+    # All of them would pass the limit on a formula's length.
+    for start in range(0, len(words), 400):
+        part = words[start : start + 400]
+        for name, first in (("element", "x0"), ("row", "mean(x0, D0)")):
+            steps = zip(part, [first, *part], strict=False)
+            lines = "".join(f"    {word} = {last} + 0.01\n" for word, last in steps)
+            yield (
+                f"- func: words::{name}{start}(Tensor x0) -> Tensor\n{pattern}"
+                f"  compute: |\n{lines}    return softmax(x0 * {part[-1]}, D0)\n"
+            )
 
 
 @pytest.mark.full
