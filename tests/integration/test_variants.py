@@ -94,7 +94,7 @@ def test_in_place_is_differentiated_as_torchs_is(ops, gate):
     def by_hand(gate, up):
         return torch.cat([gate[:1] * 2, F.silu(gate[1:] * 2) * up])
 
-    op, arguments = ops._OPS["swiglu"], (gate, torch.randn(4))
+    op, arguments = ops._OPS["swiglu"], (gate.double(), torch.randn(4).double())
     assert_close(outcome(on_a_view, op, arguments), outcome(by_hand, op, arguments))
     gradients = [torch.func.jacrev(f)(*arguments) for f in (on_a_view, by_hand)]
     assert_close(*gradients)
