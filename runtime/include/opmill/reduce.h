@@ -41,6 +41,18 @@ struct Fold {
   OPMILL_INLINE void add(V x, Live live) {
     value = math::where(live, Rule::combine(value, x), value);
   }
+  template <class Live>
+  OPMILL_INLINE void add_if(Live live, V x) {
+    add(x, live);
+  }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const V (&xs)[kCount]) {
+    for (const V& x : xs) add(x);
+  }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    value = change(from.value);
+  }
   OPMILL_INLINE void merge(const Fold& other) { add(other.value); }
   OPMILL_INLINE V result() const { return value; }
 };
@@ -112,6 +124,15 @@ struct Locate {
     const Live wins = live & (better | (tied & (at < position)));
     value = math::where(wins, x, value);
     position = math::where(wins, at, position);
+  }
+  template <class Live>
+  OPMILL_INLINE void add_if(Live live, V x, Position at) {
+    add(x, at, live);
+  }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    value = change(from.value);
+    position = change(from.position);
   }
   OPMILL_INLINE void merge(const Locate& other) { add(other.value, other.position); }
   OPMILL_INLINE Position result() const { return position; }

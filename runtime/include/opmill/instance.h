@@ -1,0 +1,51 @@
+// What a stage's kernels may know when they are compiled.
+//
+// A generated kernel file defines each stage as a template over an *instance*, a type whose
+// `key` is a constant. It ends by listing them:
+//
+//   #define OPMILL_STAGES(stage) stage(forward_0) stage(backward_0)
+//   #include "opmill/exports.h"
+#pragma once
+
+#include "opmill/launch.h"
+
+namespace opmill {
+
+// A stage with more operands runs in its general instance.
+constexpr int kMaxKeyedOperands = 64;
+// The longest row whose length enters a key.
+constexpr int kMaxShortLength = 8;
+
+// The side of a launch whose first dimension is the innermost in memory. Neighbouring lanes or
+// threads should lie along that dimension.
+enum class Side : uint8_t { Looped, Kept };
+
+// In elements, along that dimension. Where it has size 1, any of these may be given.
+enum class Stride : uint8_t { Any, Zero, One };
+
+struct OperandKey {
+  Dtype dtype = Dtype::Bool;
+  Stride stride = Stride::Any;
+  bool present = false;
+};
+
+// It holds no batch size, sequence length, address or number of dimensions.
+struct Key {
+  // A general instance knows only `wide`, and reads all else from its launch.
+  bool general = true;
+  // Whether floats compute in double.
+  bool wide = false;
+  // Whether the number of elements, and every operand's largest offset, is below 2^31.
+  bool fits_32_bits = false;
+  Side inner = Side::Looped;
+  // The length of a row, if that is a short innermost axis; else 0.
+  uint8_t length = 0;
+  OperandKey operands[kMaxKeyedOperands] = {};
+};
+
+template <bool kWide>
+struct General {
+  static constexpr Key key = {true, kWide};
+};
+
+}  // namespace opmill
