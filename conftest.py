@@ -1,8 +1,12 @@
 """Keeps a sample of the generated Inductor tests in the quick suite. The rest are slow."""
 
+import os
 from pathlib import Path
 
 import pytest
+
+# Each instance takes a second to compile, so a test that wants some asks for them.
+os.environ.setdefault("OPMILL_INSTANCES", "0")
 
 GENERATED = Path(__file__).parent / "generated"
 # Variants, a scalar at its default, and written arguments on one of several paths.

@@ -214,7 +214,6 @@ class _Table:
             possible_paths=self.functions.possible_paths(),
             paths=_rows(map(self.path, plan.paths)),
             stages=_rows("\n" + self.stage(*item) for item in plan.cpu_stages.items()),
-            cpu_stages="cpu_stages",
             old_values=self.arguments(old_values(plan)),
         )
 

@@ -14,7 +14,7 @@ from codegen.wheel.naming import WheelError
 from runtime.build import Unit, build_library, find_nvcc, toolchain
 from runtime.build.instruction_sets import INSTRUCTION_SETS
 from runtime.build.library import job_count
-from runtime.native import STREAM_UNIT, library_units
+from runtime.native import STREAM_UNIT, binding_units, build_host, build_op
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def build_libraries(
     csrc: Path, ops: Sequence[str], sources: Sequence[Path]
 ) -> Libraries:
     cuda = _cuda_version()
-    units = library_units(csrc, ops, sources)
+    units = binding_units(csrc, sources)
     sets = _instruction_sets()
 
     def build(name: str, units: Sequence[Unit], isa: str = sets[-1]) -> Path:
@@ -43,7 +43,8 @@ def build_libraries(
     def build_cuda(op: str) -> Path:
         return build(f"{op}_cuda", [Unit(csrc / f"{op}.cu", "cuda")])
 
-    files = {f"ops.{isa}.so": build(f"ops_{isa}", units, isa) for isa in sets}
+    files = {"host.so": build_host(sets[-1]), "binding.so": build("binding", units)}
+    files |= {f"{op}.{isa}.so": build_op(csrc, op, isa) for op in ops for isa in sets}
     if cuda:
         files["stream.so"] = build("cuda_stream", [STREAM_UNIT])
         emitted = [op for op in ops if (csrc / f"{op}.cu").exists()]

@@ -8,7 +8,13 @@ from pathlib import Path
 import runtime
 
 _RUNTIME = Path(runtime.__file__).parent
-_SINGLE_FILES = ("dtypes.py", "build/errors.py", "build/instruction_sets.py")
+_SINGLE_FILES = (
+    "dtypes.py",
+    "instances.py",
+    "loader.py",
+    "build/errors.py",
+    "build/instruction_sets.py",
+)
 
 
 def runtime_files() -> dict[str, str]:

@@ -637,15 +637,16 @@ const Stage backward_1 = {
 }  // namespace
 }  // namespace opmill::cpu
 
-namespace opmill::op_batch_norm {
-
-extern const StageFunction cpu_stages[] = {
-    [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_1, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_2, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_3, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_1, launch); },
-};
-
-}  // namespace opmill::op_batch_norm
+OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
+  using namespace opmill;
+  static const StageFunction stages[] = {
+      [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_1, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_2, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_3, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_1, launch); },
+      nullptr,
+  };
+  return stages;
+}

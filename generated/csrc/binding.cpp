@@ -7,16 +7,14 @@
 // opmill::swiglu(Tensor gate, Tensor up) -> Tensor
 namespace opmill::op_swiglu {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& gate, const at::Tensor& up) {
   const std::array<c10::IValue, 2> arguments = {gate, up};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -25,16 +23,14 @@ host::Binding binding = {
 // opmill::bias_gelu(Tensor self, Tensor bias) -> Tensor
 namespace opmill::op_bias_gelu {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& self, const at::Tensor& bias) {
   const std::array<c10::IValue, 2> arguments = {self, bias};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -43,16 +39,14 @@ host::Binding binding = {
 // opmill::rms_norm(Tensor self, Tensor? weight=None, float eps=1e-06) -> Tensor
 namespace opmill::op_rms_norm {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& self, const std::optional<at::Tensor>& weight, double eps) {
   const std::array<c10::IValue, 3> arguments = {self, weight, eps};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -62,17 +56,15 @@ host::Binding binding = {
 // Tensor
 namespace opmill::op_layer_norm {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& self, const std::optional<at::Tensor>& weight,
                   const std::optional<at::Tensor>& bias, double eps) {
   const std::array<c10::IValue, 4> arguments = {self, weight, bias, eps};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -81,16 +73,14 @@ host::Binding binding = {
 // opmill::softmax(Tensor self, int dim=-1) -> Tensor
 namespace opmill::op_softmax {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& self, int64_t dim) {
   const std::array<c10::IValue, 2> arguments = {self, dim};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -99,16 +89,14 @@ host::Binding binding = {
 // opmill::masked_softmax(Tensor self, Tensor mask, int dim=-1) -> Tensor
 namespace opmill::op_masked_softmax {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& self, const at::Tensor& mask, int64_t dim) {
   const std::array<c10::IValue, 3> arguments = {self, mask, dim};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -117,16 +105,14 @@ host::Binding binding = {
 // opmill::cross_entropy(Tensor logits, Tensor target, int ignore_index=-100) -> Tensor
 namespace opmill::op_cross_entropy {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& logits, const at::Tensor& target, int64_t ignore_index) {
   const std::array<c10::IValue, 3> arguments = {logits, target, ignore_index};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -135,16 +121,14 @@ host::Binding binding = {
 // opmill::masked_select(Tensor self, Tensor mask) -> Tensor
 namespace opmill::op_masked_select {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 at::Tensor kernel(const at::Tensor& self, const at::Tensor& mask) {
   const std::array<c10::IValue, 2> arguments = {self, mask};
-  return host::unpack<1>(host::run(binding, arguments));
+  return host::unpack<1>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
@@ -154,17 +138,15 @@ host::Binding binding = {
 // weight=None, int reduction=1) -> Tensor
 namespace opmill::op_multi_margin_loss {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 void kernel(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  host::Tensors results = host::run(binding, torch::jit::last(*stack, 6));
+  host::Tensors results = wrappers.run(torch::jit::last(*stack, 6));
   torch::jit::drop(*stack, 6);
   for (at::Tensor& result : results) stack->push_back(std::move(result));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = torch::CppFunction::makeFromBoxedFunction<kernel>,
 };
 
@@ -175,8 +157,7 @@ host::Binding binding = {
 // Tensor save_mean, Tensor save_invstd)
 namespace opmill::op_batch_norm {
 
-extern const table::Op op;
-extern host::Binding binding;
+extern host::Wrappers wrappers;
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> kernel(const at::Tensor& input,
                                                       const std::optional<at::Tensor>& weight,
@@ -186,22 +167,28 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> kernel(const at::Tensor& input,
                                                       bool training, double momentum, double eps) {
   const std::array<c10::IValue, 8> arguments = {input,       weight,   bias,     running_mean,
                                                 running_var, training, momentum, eps};
-  return host::unpack<3>(host::run(binding, arguments));
+  return host::unpack<3>(wrappers.run(arguments));
 }
 
-host::Binding binding = {
-    .op = op,
+host::Wrappers wrappers = {
     .kernel = [] { return torch::CppFunction(TORCH_FN(kernel)); },
 };
 
 }  // namespace opmill::op_batch_norm
 
-c10::ArrayRef<opmill::host::Binding*> opmill::host::bindings() {
-  static Binding* const all[] = {
-      &op_swiglu::binding,        &op_bias_gelu::binding,     &op_rms_norm::binding,
-      &op_layer_norm::binding,    &op_softmax::binding,       &op_masked_softmax::binding,
-      &op_cross_entropy::binding, &op_masked_select::binding, &op_multi_margin_loss::binding,
-      &op_batch_norm::binding,
+// In the order of the ops file.
+OPMILL_EXPORT opmill::host::Wrappers* opmill_wrappers(int place) {
+  static opmill::host::Wrappers* const all[] = {
+      &opmill::op_swiglu::wrappers,
+      &opmill::op_bias_gelu::wrappers,
+      &opmill::op_rms_norm::wrappers,
+      &opmill::op_layer_norm::wrappers,
+      &opmill::op_softmax::wrappers,
+      &opmill::op_masked_softmax::wrappers,
+      &opmill::op_cross_entropy::wrappers,
+      &opmill::op_masked_select::wrappers,
+      &opmill::op_multi_margin_loss::wrappers,
+      &opmill::op_batch_norm::wrappers,
   };
-  return all;
+  return all[place];
 }

@@ -220,12 +220,13 @@ const Stage backward_0 = {
 }  // namespace
 }  // namespace opmill::cpu
 
-namespace opmill::op_cross_entropy {
-
-extern const StageFunction cpu_stages[] = {
-    [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_1, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
-};
-
-}  // namespace opmill::op_cross_entropy
+OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
+  using namespace opmill;
+  static const StageFunction stages[] = {
+      [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_1, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
+      nullptr,
+  };
+  return stages;
+}

@@ -63,11 +63,7 @@ bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Un
   return true;
 }
 
-}  // namespace
-
-extern const StageFunction cpu_stages[];
-
-extern const table::Op op = {.space = "opmill",
+const table::Op op = {.space = "opmill",
 .name = "cross_entropy",
 .overload = "",
 .label = "cross_entropy",
@@ -165,8 +161,10 @@ extern const table::Op op = {.space = "opmill",
 .sites = {},
 },
 },
-.cpu_stages = cpu_stages,
 .old_values = 0b0u,
 };
 
+}  // namespace
 }  // namespace opmill::op_cross_entropy
+
+OPMILL_EXPORT const opmill::table::Op* opmill_op() { return &opmill::op_cross_entropy::op; }

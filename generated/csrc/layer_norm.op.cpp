@@ -105,11 +105,7 @@ bool prepare_fused_1([[maybe_unused]] const Values& call, [[maybe_unused]] Unifo
   return true;
 }
 
-}  // namespace
-
-extern const StageFunction cpu_stages[];
-
-extern const table::Op op = {
+const table::Op op = {
     .space = "opmill",
     .name = "layer_norm",
     .overload = "",
@@ -285,8 +281,10 @@ extern const table::Op op = {
                 .sites = {},
             },
         },
-    .cpu_stages = cpu_stages,
     .old_values = 0b0u,
 };
 
+}  // namespace
 }  // namespace opmill::op_layer_norm
+
+OPMILL_EXPORT const opmill::table::Op* opmill_op() { return &opmill::op_layer_norm::op; }

@@ -37,11 +37,7 @@ bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Un
   return true;
 }
 
-}  // namespace
-
-extern const StageFunction cpu_stages[];
-
-extern const table::Op op = {
+const table::Op op = {
     .space = "opmill",
     .name = "masked_softmax",
     .overload = "",
@@ -140,8 +136,10 @@ extern const table::Op op = {
                 .sites = {},
             },
         },
-    .cpu_stages = cpu_stages,
     .old_values = 0b0u,
 };
 
+}  // namespace
 }  // namespace opmill::op_masked_softmax
+
+OPMILL_EXPORT const opmill::table::Op* opmill_op() { return &opmill::op_masked_softmax::op; }

@@ -852,20 +852,21 @@ const Stage backward_6 = {
 }  // namespace
 }  // namespace opmill::cpu
 
-namespace opmill::op_multi_margin_loss {
-
-extern const StageFunction cpu_stages[] = {
-    [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_1, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_2, launch); },
-    [](const Launch& launch) { cpu::run(cpu::forward_3, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_1, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_2, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_3, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_4, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_5, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_6, launch); },
-};
-
-}  // namespace opmill::op_multi_margin_loss
+OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
+  using namespace opmill;
+  static const StageFunction stages[] = {
+      [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_1, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_2, launch); },
+      [](const Launch& launch) { cpu::run(cpu::forward_3, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_1, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_2, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_3, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_4, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_5, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_6, launch); },
+      nullptr,
+  };
+  return stages;
+}

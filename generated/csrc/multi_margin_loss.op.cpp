@@ -175,11 +175,7 @@ bool prepare_backward_6([[maybe_unused]] const Values& call, [[maybe_unused]] Un
   return true;
 }
 
-}  // namespace
-
-extern const StageFunction cpu_stages[];
-
-extern const table::Op op = {
+const table::Op op = {
     .space = "opmill",
     .name = "multi_margin_loss",
     .overload = "",
@@ -546,8 +542,10 @@ extern const table::Op op = {
                 .sites = {},
             },
         },
-    .cpu_stages = cpu_stages,
     .old_values = 0b0u,
 };
 
+}  // namespace
 }  // namespace opmill::op_multi_margin_loss
+
+OPMILL_EXPORT const opmill::table::Op* opmill_op() { return &opmill::op_multi_margin_loss::op; }

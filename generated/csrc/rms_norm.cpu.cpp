@@ -352,14 +352,15 @@ const Stage fused_1 = {
 }  // namespace
 }  // namespace opmill::cpu
 
-namespace opmill::op_rms_norm {
-
-extern const StageFunction cpu_stages[] = {
-    [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::backward_1, launch); },
-    [](const Launch& launch) { cpu::run(cpu::fused_0, launch); },
-    [](const Launch& launch) { cpu::run(cpu::fused_1, launch); },
-};
-
-}  // namespace opmill::op_rms_norm
+OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
+  using namespace opmill;
+  static const StageFunction stages[] = {
+      [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::backward_1, launch); },
+      [](const Launch& launch) { cpu::run(cpu::fused_0, launch); },
+      [](const Launch& launch) { cpu::run(cpu::fused_1, launch); },
+      nullptr,
+  };
+  return stages;
+}

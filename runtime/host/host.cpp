@@ -1,5 +1,5 @@
 // The one unit of the host that includes torch: each such unit takes seconds to compile.
-// It registers a library's ops, and is what runtime/native.py calls.
+// It registers a library's ops, and is what runtime/loader.py calls.
 #include "kernels.h"
 
 namespace opmill::host {
@@ -21,12 +21,6 @@ Tensors run_with_autograd(const Binding& binding, Arguments arguments) {
   Tensors results;
   for (c10::IValue& value : stack) results.push_back(std::move(value).toTensor());
   return results;
-}
-
-void refuse_boxed_call(const c10::OperatorHandle& op) {
-  TORCH_CHECK(false, op.operator_name().name,
-              " has `calling: unboxed`: it takes typed calls from C++, and no boxed call, such as "
-              "one from Python. Use `calling: both` to allow those.");
 }
 
 namespace {
@@ -157,46 +151,45 @@ class Registrar {
 }  // namespace
 }  // namespace opmill::host
 
-#define OPMILL_EXPORT extern "C" __attribute__((visibility("default")))
+using opmill::StageFunction;
+using namespace opmill::host;
+
+OPMILL_EXPORT Binding* opmill_bind(Wrappers* wrappers, const opmill::table::Op* op,
+                                   const StageFunction* cpu_stages, int64_t token) {
+  Binding* binding = new Binding{*wrappers, *wrappers, *op, new Registration};
+  binding->registration->token = token;
+  binding->registration->cpu.general = cpu_stages;
+  return binding;
+}
 
 // Returns what went wrong, or null.
-OPMILL_EXPORT const char* opmill_register(int op, int64_t token) {
-  using namespace opmill::host;
+OPMILL_EXPORT const char* opmill_register(Binding* binding) {
+  static const Api api = {run, run_with_autograd};
   static std::string error;
-  Binding& binding = *bindings()[op];
-  // It is never freed: a graph may hold the op until the process ends.
-  if (!binding.registration) binding.registration = new Registration;
-  binding.registration->token = token;
-  // Packages that differ only in their .cu files share this library.
-  binding.registration->cuda_stages = nullptr;
-  binding.registration->emulated_stages = nullptr;
+  binding->shared.api = &api;
+  binding->shared.active = binding;
   try {
-    binding.registration->libraries.clear();
-    Registrar(binding).register_all();
+    binding->registration->libraries.clear();
+    Registrar(*binding).register_all();
     return nullptr;
   } catch (const std::exception& failure) {
-    binding.registration->libraries.clear();
+    binding->registration->libraries.clear();
     return (error = failure.what()).c_str();
   }
 }
 
-OPMILL_EXPORT void opmill_unregister(int op) {
-  opmill::host::Registration* own = opmill::host::bindings()[op]->registration;
-  if (own) own->libraries.clear();
-}
+OPMILL_EXPORT void opmill_unregister(Binding* binding) { binding->registration->libraries.clear(); }
 
-OPMILL_EXPORT void opmill_set_emulating(bool active) { opmill::host::emulating = active; }
+OPMILL_EXPORT void opmill_set_emulating(bool active) { emulating = active; }
 
-OPMILL_EXPORT void opmill_set_cuda(int op, const opmill::StageFunction* stages,
+OPMILL_EXPORT void opmill_set_cuda(Binding* binding, const StageFunction* stages,
                                    void* (*stream)(int)) {
-  opmill::host::Registration& own = *opmill::host::bindings()[op]->registration;
-  own.cuda_stream = stream;
-  own.cuda_stages = stages;
+  binding->registration->cuda_stream = stream;
+  binding->registration->cuda.general = stages;
 }
 
-OPMILL_EXPORT void opmill_set_emulator(int op, const opmill::StageFunction* stages,
+OPMILL_EXPORT void opmill_set_emulator(Binding* binding, const StageFunction* stages,
                                        const opmill::emulator::Api* api) {
-  opmill::host::Registration& own = *opmill::host::bindings()[op]->registration;
-  own.emulator = api;
-  own.emulated_stages = stages;
+  binding->registration->emulator = api;
+  binding->registration->emulated.general = stages;
 }

@@ -7,6 +7,7 @@
 #include <bit>
 #include <vector>
 
+#include "instances.h"
 #include "opmill/binding.h"
 #include "opmill/emulator/api.h"
 #include "shapes.h"
@@ -20,17 +21,23 @@ struct Registration {
   std::vector<torch::Library> libraries;
   std::optional<c10::OperatorHandle> whole, forward, backward, reference, backward_reference;
 
-  // Python builds these when they are first needed.
-  std::atomic<const StageFunction*> cuda_stages = nullptr;
+  // Python builds those for CUDA and the emulator when they are first needed.
+  Kernels cpu, cuda, emulated;
   void* (*cuda_stream)(int device) = nullptr;
-  std::atomic<const StageFunction*> emulated_stages = nullptr;
   const emulator::Api* emulator = nullptr;
+};
+
+// One op of one package. It is never freed: a graph may hold it until the process ends.
+struct Binding : Wrappers {
+  Wrappers& shared;
+  const table::Op& op;
+  Registration* registration;
 };
 
 inline std::atomic<bool> emulating = false;
 
-// Runs runtime/native.py's handler. Through the dispatcher, its exceptions keep their types.
-inline void ask_python(const Binding& binding, const char* request) {
+// Runs runtime/loader.py's handler. Through the dispatcher, its exceptions keep their types.
+inline void ask_python(const Binding& binding, const std::string& request) {
   torch::jit::Stack stack = {binding.registration->token, request};
   c10::Dispatcher::singleton().findSchemaOrThrow("_opmill::request", "").callBoxed(&stack);
 }

@@ -23,13 +23,13 @@ class Runner final : Host {
     Registration& own = *call_.binding.registration;
     if (count(program_.stages) == 0) return;
     if (call_.device.is_cuda()) {
-      if (!own.cuda_stages) ask_python(call_.binding, "cuda");
+      if (!own.cuda.general) ask_python(call_.binding, "cuda");
       const c10::DeviceGuard guard(call_.device);
       stream_ = own.cuda_stream(call_.device.index());
-      return run_stages(own.cuda_stages);
+      return run_stages(own.cuda, "cuda");
     }
-    if (!emulating.load(std::memory_order_relaxed)) return run_stages(op_.cpu_stages);
-    if (!own.emulated_stages) ask_python(call_.binding, "emulator");
+    if (!emulating.load(std::memory_order_relaxed)) return run_stages(own.cpu, "cpu");
+    if (!own.emulated.general) ask_python(call_.binding, "emulator");
     emulator_ = own.emulator;
     emulator_->begin(op_.label);
     std::exception_ptr error;
@@ -37,7 +37,7 @@ class Runner final : Host {
       for (int n = 0; n < op_.temporary(0); ++n) {
         if (!starts_as_zeros(n)) declare(n);
       }
-      run_stages(own.emulated_stages);
+      run_stages(own.emulated, "emulator");
     } catch (...) {
       error = std::current_exception();
     }
@@ -49,7 +49,7 @@ class Runner final : Host {
   }
 
  private:
-  void run_stages(const StageFunction* functions) {
+  void run_stages(Kernels& kernels, const char* back_end) {
     for (int n = 0; n < count(program_.temporaries); ++n) {
       const table::Temporary& temporary = item(program_.temporaries, n);
       Slot& slot = call_.declare(op_.temporary(n), temporary.type);
@@ -62,7 +62,7 @@ class Runner final : Host {
     }
     for (const int number : takes_shortcut() ? program_.shortcut : program_.stages) {
       stage_ = &item(op_.stages, number);
-      launch(functions[number]);
+      launch(kernels, back_end, number);
       // The caching allocator hands freed GPU memory only to later work on the same stream.
       if (!emulator_) scratch_.clear();
     }
@@ -102,7 +102,7 @@ class Runner final : Host {
     return call_.wide ? c10::kDouble : c10::kFloat;
   }
 
-  void launch(StageFunction function) {
+  void launch(Kernels& kernels, const char* back_end, int number) {
     c10::SmallVector<Uniform, 16> uniforms(stage_->uniform_count);
     if (!stage_->prepare(call_, uniforms.data())) return;
     const int total = count(stage_->operands);
@@ -128,7 +128,11 @@ class Runner final : Host {
     launch.deterministic = at::globalContext().deterministicAlgorithms();
     launch.stream = stream_;
     launch.host = this;
-    function(launch);
+    const auto innermost = [&](Innermost& found) {
+      call_.shapes.find_innermost(*stage_, tensors.data(), found);
+    };
+    const auto ask = [&](const std::string& what) { ask_python(call_.binding, back_end + what); };
+    kernels.choose(number, launch, innermost, ask)(launch);
   }
 
   void enter(const table::Operand& spec, Operand& operand, Placed& placed) {

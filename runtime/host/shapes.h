@@ -44,6 +44,8 @@ struct Placed {
   bool is_argument;
 };
 
+struct Innermost;
+
 std::string format_sizes(const int64_t* sizes, int rank);
 
 class Shapes {
@@ -65,6 +67,7 @@ class Shapes {
   // Returns each operand's offset in `offsets`.
   void lay_out(const table::Stage& stage, const Placed* tensors, Launch& launch,
                int64_t* offsets) const;
+  void find_innermost(const table::Stage& stage, const Placed* tensors, Innermost& found) const;
   int64_t product(List<int> axes) const;
 
   // The stride along each dimension of the call; 0 along those that the tensor lacks.

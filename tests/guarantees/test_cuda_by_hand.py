@@ -58,7 +58,7 @@ def mapped_libraries(prefix):
 
 @needs_cuda_build
 def test_hand_written_cuda_compiles_links_and_registers(demo):
-    library = Path(demo._package._native._library._name).read_bytes()
+    library = Path(demo._package._native.binding._name).read_bytes()
     for part in b"axpy_cuda", b"decayed_total_cuda", b".nv_fatbin", b"libc10_cuda":
         assert part in library
     for name in "demo::axpy", "demo::decayed_total":

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "opmill/op.h"
+#include "opmill/dtype.h"
 
 namespace opmill::host {
 
@@ -18,25 +18,39 @@ using Arguments = c10::ArrayRef<c10::IValue>;
 using Tensors = c10::SmallVector<at::Tensor, 4>;
 using HandWritten = Tensors (*)(Arguments);
 
+struct Binding;
 struct Registration;
 
-struct Binding {
-  const table::Op& op;
+// The host is a library of its own. A binding reaches it through this, and does not link it, so
+// the two compile side by side and the hosts of several wheels never meet.
+struct Api {
+  Tensors (*run)(const Binding&, Arguments);
+  Tensors (*run_with_autograd)(const Binding&, Arguments);
+};
+
+// What a binding holds for one op. Packages that differ only in their formulas share it.
+struct Wrappers {
   // The public op's kernel, in its calling convention.
   torch::CppFunction (*kernel)();
   // Only for `calling: unboxed`, since the host's own autograd kernel is boxed.
   torch::CppFunction (*autograd_kernel)() = nullptr;
   HandWritten cpu_by_hand = nullptr;
   HandWritten cuda_by_hand = nullptr;
-  Registration* registration = nullptr;
+  // The host sets these when it registers the op.
+  const Api* api = nullptr;
+  const Binding* active = nullptr;
+
+  Tensors run(Arguments arguments) const { return api->run(*active, arguments); }
+  Tensors run_with_autograd(Arguments arguments) const {
+    return api->run_with_autograd(*active, arguments);
+  }
 };
 
-// The library's ops, in the order of the file. The binding defines it.
-c10::ArrayRef<Binding*> bindings();
-
-Tensors run(const Binding& binding, Arguments arguments);
-Tensors run_with_autograd(const Binding& binding, Arguments arguments);
-[[noreturn]] void refuse_boxed_call(const c10::OperatorHandle& op);
+[[noreturn]] inline void refuse_boxed_call(const c10::OperatorHandle& op) {
+  TORCH_CHECK(false, op.operator_name().name,
+              " has `calling: unboxed`: it takes typed calls from C++, and no boxed call, such as "
+              "one from Python. Use `calling: both` to allow those.");
+}
 
 template <size_t kCount>
 auto unpack(Tensors results) {

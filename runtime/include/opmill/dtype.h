@@ -8,6 +8,7 @@
 #else
 #define OPMILL_INLINE inline __attribute__((always_inline))
 #endif
+#define OPMILL_EXPORT extern "C" __attribute__((visibility("default")))
 #define OPMILL_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace opmill {

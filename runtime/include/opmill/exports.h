@@ -14,7 +14,7 @@
     opmill::kernels::name<opmill::General<false>>(launch);                        \
   },
 
-extern "C" __attribute__((visibility("default"))) const opmill::StageFunction* opmill_stages() {
+OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
   static const opmill::StageFunction stages[] = {OPMILL_STAGES(OPMILL_GENERAL) nullptr};
   return stages;
 }

@@ -16,11 +16,8 @@ constexpr int kMaxKeyedOperands = 64;
 // The longest row whose length enters a key.
 constexpr int kMaxShortLength = 8;
 
-// The side of a launch whose first dimension is the innermost in memory. Neighbouring lanes or
-// threads should lie along that dimension.
-enum class Side : uint8_t { Looped, Kept };
-
-// In elements, along that dimension. Where it has size 1, any of these may be given.
+// In elements, along the first dimension of the inner side. Where it has size 1, any of these may
+// be given.
 enum class Stride : uint8_t { Any, Zero, One };
 
 struct OperandKey {

@@ -25,6 +25,10 @@ enum class Access : uint8_t {
   Spread,    // Gets the sum across the rows. Only on the CPU.
 };
 
+// The side of a launch whose first dimension is the innermost in memory. Neighbouring lanes or
+// threads should lie along that dimension.
+enum class Side : uint8_t { Looped, Kept };
+
 // A value that the host computed. A bool is 0 or 1 in `integer`. The bits of an `any`
 // element are in `integer` too; every other float is in `real`.
 union Uniform {
@@ -80,6 +84,8 @@ struct Launch {
   int64_t size[kMaxDims];
   int64_t rows;
   int64_t length;
+  // In an instance it equals the key's.
+  Side inner;
   int operand_count;
   Operand* operands;
   const Uniform* uniforms;

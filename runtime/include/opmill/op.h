@@ -210,7 +210,6 @@ struct Op {
   uint64_t (*possible_paths)(const Values&);
   List<Path> paths;
   List<Stage> stages;
-  const StageFunction* cpu_stages;
   // The written arguments whose old values the private forward returns, after the statistics.
   uint64_t old_values = 0;
 

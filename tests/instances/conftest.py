@@ -1,0 +1,8 @@
+import importlib
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def ops():
+    return importlib.import_module("generated")
