@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from runtime.ops.package import Package as _Package
+from runtime.ops.package import PackageFormat2 as _Package
 
 from . import reference
 from ._gradients import GRADIENTS as _GRADIENTS
@@ -247,3 +247,6 @@ def batch_norm(
     return _op_batch_norm(
         input, weight, bias, running_mean, running_var, training, momentum, eps
     )
+
+
+_package.allow_scripting()

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 
+from codegen.emit.c_library import is_in_c_library
 from codegen.formula.op import Op
 
 _RESERVED = frozenset("""
@@ -29,12 +30,6 @@ _MACRO_LIKE = re.compile(
     r"[A-Z].|(sa|si|st|sigev|d|s6|h)_(?!\d)|cuda|cu[A-Z]|pthread_|[bl]e\d\dtoh$"
     r"|hto[bl]e\d\d$|strn?dupa$|timer(add|sub|cmp|clear|isset)$"
 )
-# Functions of the C library that would make a likely name for a namespace.
-_C_FUNCTIONS = frozenset("""
-    abs access ceil clock close cos div erf exp floor free gamma index link log nice open
-    pipe pow rand random read remainder remove round select signal sin sqrt sync system
-    tan tanh time truncate wait write
-    """.split())
 
 
 def identifier(name: str) -> str:
@@ -55,7 +50,7 @@ def global_name(name: str) -> str:
 
 def namespace_name(name: str) -> str:
     """A namespace stands in the global scope, beside the C library."""
-    return f"{name}_" if name in _C_FUNCTIONS else global_name(name)
+    return f"{name}_" if is_in_c_library(name) else global_name(name)
 
 
 class Identifiers:

@@ -58,7 +58,7 @@ def _package_module(ops: Sequence[Op], sources: Sequence[str]) -> str:
         hides_reference="reference" in names,
         sources=ascii(list(sources)),
         imports=imports.statements(
-            ("runtime.ops.package", "Package", "_Package"),
+            ("runtime.ops.package", "PackageFormat2", "_Package"),
             ("._gradients", "GRADIENTS", "_GRADIENTS"),
             ("._ops", "OPS", "_OPS"),
             (".reference", "_FORMULAS", "_FORMULAS"),

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import torch
+from torch.library import Library
+
+from .torch_private import shared
 
 
 def token_for(serve: Callable[[str], None]) -> int:
     """The number that the host passes to `_opmill::request` to reach `serve`.
 
-    The op and its table live on torch, since each wheel of ops has its own copy of this
-    module. The caller holds the lock that those copies share.
+    The caller holds the lock that all copies of this folder share.
     """
-    shared = vars(torch.library)
-    if "_opmill_requests" not in shared:
-        table: list[Callable[[str], None]] = []
-        library = torch.library.Library("_opmill", "FRAGMENT")
-        library.define("request(int token, str what) -> ()")
-        library.impl(
-            "request",
-            lambda token, what: table[token](what),
-            "CompositeExplicitAutograd",
-        )
-        shared["_opmill_requests"] = library, table
-    servers = shared["_opmill_requests"][1]
+    servers = shared("requests", _define_request)[1]
     servers.append(serve)
     return len(servers) - 1
+
+
+def _define_request() -> tuple[Library, list[Callable[[str], None]]]:
+    servers: list[Callable[[str], None]] = []
+    library = Library("_opmill", "FRAGMENT")
+    library.define("request(int token, str what) -> ()")
+    library.impl(
+        "request", lambda token, what: servers[token](what), "CompositeExplicitAutograd"
+    )
+    return library, servers

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import TransformType
-from torch.autograd import forward_ad
 
+from . import torch_private
 from .binding import bind
 from .description import Op
 from .formulas import Formula
@@ -36,14 +35,14 @@ def run(
 
 def _applies(values: Sequence[Any]) -> bool:
     tensors = [value for value in values if isinstance(value, Tensor)]
-    transforms = [i.key() for i in torch._C._functorch.get_interpreter_stack() or ()]
+    transforms = torch_private.transforms()
     # Torch cannot functionalize an autograd.Function, and it gives silent zeros for
     # the forward derivative of one's forward derivative.
-    if TransformType.Functionalize in transforms:
+    if "Functionalize" in transforms:
         return False
-    if transforms.count(TransformType.Jvp) > 1 or any(map(torch.is_complex, tensors)):
+    if transforms.count("Jvp") > 1 or any(map(torch.is_complex, tensors)):
         return False
-    if forward_ad._current_level >= 0:
+    if torch_private.is_in_forward_mode():
         return True
     # A batched tensor does not tell whether it requires grad.
     tracked = bool(transforms) or any(tensor.requires_grad for tensor in tensors)

@@ -18,6 +18,7 @@ from . import conversion, indexing, layout
 from .call import Call, Dimension, Place
 from .description import TensorType
 from .symbolic import product, require, surely
+from .torch_private import assert_all
 
 
 class Frame:
@@ -134,7 +135,7 @@ class Frame:
 
     def checked(self, value: Tensor, ok: Tensor, message: str) -> Tensor:
         if not self.lean:
-            _assert_all(ok, f"{self.call.op.name}: {message}", RuntimeError)
+            assert_all(ok, f"{self.call.op.name}: {message}", RuntimeError)
         return value
 
     def checked_index(self, index: Any, axis: str, source: str) -> Any:
@@ -144,7 +145,7 @@ class Frame:
             require(index >= 0, lambda: message, IndexError)
             require(index < size, lambda: message, IndexError)
         elif not self.lean:
-            _assert_all((index >= 0) & (index < size), message, IndexError)
+            assert_all((index >= 0) & (index < size), message, IndexError)
         return index
 
     def gather(self, x: Tensor, at: Mapping[str, Tensor], guarded: bool) -> Tensor:
@@ -160,7 +161,7 @@ class Frame:
     def stack(self, items: Sequence[Tensor], axis: str) -> Tensor:
         dim = self.dim(axis)
         ranked = [indexing.with_rank(item, -dim) for item in items]
-        return torch.cat(torch.broadcast_tensors(*ranked), dim)
+        return torch.cat(indexing.broadcast(ranked), dim)
 
     def result(self, place: int, value: Tensor, copy: bool = False) -> Tensor:
         """`copy` says that `value` may be an argument's memory, or another result's."""
@@ -218,21 +219,3 @@ def shaped(tensor: Tensor, shape: Sequence[Any]) -> Tensor:
         [surely(a == b) for a, b in zip(tensor.shape, shape)]
     )
     return tensor if same else tensor.reshape(tuple(shape))
-
-
-def _assert_all(ok: Tensor, message: str, error: type[Exception]) -> None:
-    """Raises at once where the values are at hand, and otherwise when they are."""
-    if torch.compiler.is_dynamo_compiling():
-        torch._assert_async(ok.all(), message)
-        return
-    functorch = torch._C._functorch
-    while functorch.is_functorch_wrapped_tensor(ok):
-        if torch._is_functional_tensor(ok):
-            torch._sync(ok)
-        ok = functorch.get_unwrapped(ok)
-    with torch._C._DisableFuncTorch():
-        traced = torch._C._len_torch_dispatch_stack() > 0
-        if traced or type(ok) is not Tensor or ok.device.type != "cpu":
-            torch._assert_async(ok.all(), message)
-        elif not ok.all():
-            raise error(message)

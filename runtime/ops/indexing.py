@@ -15,6 +15,15 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return x if x.dim() >= rank else x.reshape((1,) * (rank - x.dim()) + tuple(x.shape))
 
 
+def broadcast(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`torch.broadcast_tensors`, which the vmap of `is_grads_batched` lacks."""
+    shape = [1] * max([tensor.dim() for tensor in tensors])
+    for tensor in tensors:
+        for dim in _long(tensor):
+            shape[dim] = tensor.shape[dim]
+    return [tensor.expand(shape) for tensor in tensors]
+
+
 def _long(x: Tensor) -> list[int]:
     return [dim for dim in range(-x.dim(), 0) if not surely(x.shape[dim] == 1)]
 
@@ -86,7 +95,7 @@ def scatter(
     if guarded:
         at, inside = _clamped(at, sizes)
         x = torch.where(inside, x, 0)
-    x, first = torch.broadcast_tensors(x, *at.values())[:2]
+    x, first = broadcast([x, *at.values()])[:2]
     shape = [
         sizes[dim] if dim in at else 1 if dim in summed else x.shape[dim]
         for dim in range(-rank, 0)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch._library.utils import RegistrationHandle
+from torch.library import Library
 
-from . import variants
+from . import torch_private, variants
 from .composite import composite_kernels
 from .description import Op
 from .fake import fake_kernels
@@ -17,6 +17,8 @@ from .import_hook import when_imported
 
 _VARIANTS = ("out", "inplace")
 PUBLIC_ROLES = ("op", *_VARIANTS)
+_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
+_DTENSOR = "torch.distributed.tensor"
 
 
 def qualified_name(op: Op, role: str = "op") -> str:
@@ -29,81 +31,77 @@ def overload(op: Op, role: str = "op") -> Any:
     return getattr(packet, variant or "default")
 
 
-def define(
-    op: Op, formula: Formula | None, gradients: Formula | None
-) -> torch.library.Library:
-    """`_destroy` on the library that this returns undoes it all."""
-    _define_snapshot()
-    library = torch.library.Library(op.namespace, "FRAGMENT")
-    try:
+def define(op: Op, formula: Formula | None, gradients: Formula | None) -> ExitStack:
+    """Closing the stack that this returns undoes it all."""
+    torch_private.shared("snapshot", _define_snapshot)
+    with ExitStack() as undo:
+        library = Library(op.namespace, "FRAGMENT")
+        undo.callback(torch_private.destroy, library)
         for role, schema in op.schemas.items():
             library.define(schema, tags=_tags(op, role))
-        fakes, composites = fake_kernels(op), composite_kernels(op, formula, gradients)
+        _add_kernels(library, op, formula, gradients)
         for role in op.schemas:
-            name = op.overload_name(role)
-            if role in fakes:
-                _register_fake(library, qualified_name(op, role), fakes[role])
-            if role in PUBLIC_ROLES:
-                library.impl(name, composites[role], "CompositeExplicitAutograd")
-                library.impl(name, composites[role], "FuncTorchDynamicLayerFrontMode")
-            elif role in composites:
-                library.impl(name, composites[role], "CompositeImplicitAutograd")
-            if role in _VARIANTS:
-                # Torch's `out` and `inplace` tags would spare us this kernel, but with them
-                # Inductor hands the written buffer to the next op while it is still live.
-                results = variants.through(op, overload(op))
-                kernel = variants.copying_kernel(op, role, results)
-                library.impl(name, kernel, "Functionalize")
-        _renew_retired(op)
-        library._registration_handles.append(RegistrationHandle(lambda: _retire(op)))
-        cancel = when_imported(
-            "torch.distributed.tensor", lambda: _register_sharding(library, op)
-        )
-        library._registration_handles.append(RegistrationHandle(cancel))
-    except BaseException:
-        library._destroy()
-        raise
-    return library
+            for old in _retired().get(qualified_name(op, role), {}).values():
+                torch_private.redirect(old, overload(op, role))
+        undo.callback(_retire, op)
+        undo.callback(when_imported(_DTENSOR, lambda: _add_sharding(library, op)))
+        return undo.pop_all()
 
 
-def _define_snapshot() -> None:
-    """A clone that no compiler sees through, for the host. Wheels of ops share it."""
-    if "_opmill_snapshot" in vars(torch.library):
-        return
-    name, library = "_opmill::snapshot", torch.library.Library("_opmill", "FRAGMENT")
+def _add_kernels(
+    library: Library, op: Op, formula: Formula | None, gradients: Formula | None
+) -> None:
+    fakes, composites = fake_kernels(op), composite_kernels(op, formula, gradients)
+    for role in op.schemas:
+        name = op.overload_name(role)
+        if role in fakes:
+            fake = fakes[role]
+            torch.library.register_fake(qualified_name(op, role), fake, lib=library)
+        if role in PUBLIC_ROLES:
+            library.impl(name, composites[role], "CompositeExplicitAutograd")
+            library.impl(name, composites[role], _TRANSFORMS)
+        elif role in composites:
+            library.impl(name, composites[role], "CompositeImplicitAutograd")
+        if role == "backward":
+            # `is_grads_batched` and `jacobian(vectorize=True)` use torch's older vmap.
+            for key in (_TRANSFORMS, "Batched"):
+                library.impl(name, composites["backward_reference"], key)
+        if role in _VARIANTS:
+            # Torch's `out` and `inplace` tags would spare us this kernel, but with them
+            # Inductor hands the written buffer to the next op while it is still live.
+            results = variants.through(op, overload(op))
+            kernel = variants.copying_kernel(op, role, results)
+            library.impl(name, kernel, "Functionalize")
+
+
+def _define_snapshot() -> Library:
+    """A clone that no compiler sees through, for the host."""
+    name, library = "_opmill::snapshot", Library("_opmill", "FRAGMENT")
     tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
     library.define("snapshot(Tensor tensor) -> Tensor", tags=tags)
     library.impl("snapshot", torch.clone, "CompositeExplicitAutograd")
-    _register_fake(library, name, torch.empty_like)
-    vars(torch.library)["_opmill_snapshot"] = library
+    torch.library.register_fake(name, torch.empty_like, lib=library)
 
-    def register_sharding() -> None:
+    def add_sharding() -> None:
         from .sharding import DTensor, snapshot_rule
 
-        _entry(name).torch_dispatch_rules.register(DTensor, snapshot_rule)
+        torch.library.register_torch_dispatch(name, DTensor, snapshot_rule, lib=library)
 
-    when_imported("torch.distributed.tensor", register_sharding)
+    when_imported(_DTENSOR, add_sharding)
+    return library
 
 
 def _retired() -> dict[str, dict[int, Any]]:
-    """By name, the overload objects from before a reload. Wheels of ops share it."""
-    return vars(torch.library).setdefault("_opmill_retired", {})
+    """By name, the overload objects that `torch.ops` has dropped."""
+    return torch_private.shared("retired", dict)
 
 
 def _retire(op: Op) -> None:
     """The dispatcher points at the first object it saw for a name, and does not own it."""
-    namespace = vars(getattr(torch.ops, op.namespace))
     for role in op.schemas:
-        packet = namespace.get(op.overload_name(role).partition(".")[0])
-        for value in vars(packet).values() if packet else ():
-            if isinstance(value, torch._ops.OpOverload):
-                _retired().setdefault(value.name(), {})[id(value)] = value
-
-
-def _renew_retired(op: Op) -> None:
-    for role in op.schemas:
-        for old in _retired().get(qualified_name(op, role), {}).values():
-            old.__dict__ = vars(overload(op, role))
+        packet = overload(op, role).overloadpacket
+        for each in (getattr(packet, name) for name in packet.overloads()):
+            _retired().setdefault(each.name(), {})[id(each)] = each
 
 
 def _tags(op: Op, role: str) -> list[torch.Tag]:
@@ -117,25 +115,10 @@ def _tags(op: Op, role: str) -> list[torch.Tag]:
     return [getattr(torch.Tag, name) for name in names]
 
 
-def _register_fake(
-    library: torch.library.Library, name: str, kernel: Callable[..., Any]
-) -> None:
-    """`torch.library.register_fake`, less its slow search for the caller's module."""
-    handle = _entry(name).fake_impl.register(kernel, __file__, library)
-    library._registration_handles.append(handle)
-
-
-def _register_sharding(library: torch.library.Library, op: Op) -> None:
-    from . import sharding
+def _add_sharding(library: Library, op: Op) -> None:
+    from .sharding import DTensor, rule
 
     for role in op.schemas:
         if role in (*PUBLIC_ROLES, "forward", "backward"):
-            holder = _entry(qualified_name(op, role)).torch_dispatch_rules
-            rule = sharding.rule(op, role, overload(op))
-            library._registration_handles.append(
-                holder.register(sharding.DTensor, rule)
-            )
-
-
-def _entry(name: str) -> Any:
-    return torch._library.simple_registry.singleton.find(name)
+            name, own = qualified_name(op, role), rule(op, role, overload(op))
+            torch.library.register_torch_dispatch(name, DTensor, own, lib=library)

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from . import torch_private
 from .conversion import stored
 from .symbolic import require, surely
 
@@ -37,14 +37,11 @@ def checked(value: Any, ok: Any, message: str) -> Any:
     return value
 
 
+@torch_private.constant_result
 def by_torch(function: Callable[..., torch.Tensor], *operands: Any) -> Any:
     """`function` of the operands as 0-d tensors, unseen by any tracer."""
-    with _disable_current_modes(), torch._C._DisableFuncTorch():
+    with torch_private.untraced():
         return function(*map(_as_tensor, operands)).item()
-
-
-# What `torch.compiler.assume_constant_result` does, without importing dynamo.
-by_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _as_tensor(value: Any) -> torch.Tensor:

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
-from . import layout, variants
+from . import layout, torch_private, variants
 from .binding import bind
 from .call import DOTS, Call, Dimension, Place
 from .description import Op, TensorType
@@ -55,9 +54,9 @@ def rule(op: Op, role: str, public: Callable[..., Any]) -> Callable[..., Any]:
 def snapshot_rule(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> DTensor:
     (tensor,) = args
     like = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
-    meta = TensorMeta(tensor.shape, torch.empty_like(like).stride(), tensor.dtype)
-    spec = DTensorSpec(tensor.device_mesh, tensor.placements, meta)
-    return DTensor(function(tensor._local_tensor), spec, requires_grad=False)
+    strides, copy = torch.empty_like(like).stride(), function(_local(tensor))
+    mesh, placements = tensor.device_mesh, tensor.placements
+    return torch_private.distributed(copy, mesh, placements, tensor.shape, strides)
 
 
 def _arguments(call: Call, values: Sequence[Any], writes: bool) -> list[_Operand]:
@@ -83,7 +82,7 @@ def _forward(op: Op, run: Results, values: Sequence[Any]) -> list[Tensor]:
     for argument, value in zip(op.arguments, values):
         plain = isinstance(value, Tensor) and not isinstance(value, DTensor)
         if plain and value.numel() != 1:
-            if not DTensor._op_dispatcher._allow_implicit_replication:
+            if not torch_private.replicates_implicitly():
                 raise RuntimeError(
                     f"{op.name}: {argument.name} is a plain tensor among DTensors; "
                     "distribute it too"
@@ -209,11 +208,9 @@ class _Cut:
         order: Sequence[int],
         placements: tuple[Placement, ...],
     ) -> DTensor:
-        strides = tuple(layout.dense_strides(shape, order))
-        meta = TensorMeta(torch.Size(shape), strides, local.dtype)
-        spec = DTensorSpec(self.mesh, placements, meta)
-        return DTensor(local, spec, requires_grad=False)
+        strides = layout.dense_strides(shape, order)
+        return torch_private.distributed(local, self.mesh, placements, shape, strides)
 
 
 def _local(value: Any) -> Any:
-    return value._local_tensor if isinstance(value, DTensor) else value
+    return torch_private.local_part(value) if isinstance(value, DTensor) else value

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from . import torch_private
+
 
 def surely(condition: Any) -> bool:
     """False where the answer depends on a tensor's data."""
@@ -25,7 +27,7 @@ def require(
         if not condition:
             raise error(message())
     else:
-        torch._check_with(error, condition, message)
+        torch_private.check(error, condition, message)
 
 
 def product(sizes: Any) -> Any:

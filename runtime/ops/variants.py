@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import torch_private
 from .binding import short_name
 from .description import Op
 from .formulas import with_defaults
@@ -63,7 +64,7 @@ def _resize(op: Op, name: str, target: Tensor, result: Tensor) -> None:
     if target.dim() == result.dim():
         if all(surely(a == b) for a, b in zip(target.shape, result.shape)):
             return
-    if torch._guards.TracingContext.try_get():
+    if torch_private.is_tracing_a_graph():
         # The graph would go on with the old shape. Dynamo takes this error as a break.
         raise NotImplementedError(
             f"{op.name}: a traced graph cannot resize {name} from {list(target.shape)} "

@@ -100,3 +100,9 @@ def test_an_op_with_no_formula_says_what_it_cannot_do(tmp_path):
     assert reference.halve(torch.ones(1)).item() == 0.5
     with pytest.raises(NotImplementedError, match="running_total: .* no `compute`"):
         reference.running_total(torch.ones(3))
+
+
+@pytest.mark.parametrize("name", ["Package", "PackageFormat1", "PackageFormat99"])
+def test_a_package_of_another_format_says_what_to_do(name):
+    with pytest.raises(ImportError, match=r"^[^\n]*run `python -m codegen`[^\n]*$"):
+        exec(f"from runtime.ops.package import {name} as _Package")

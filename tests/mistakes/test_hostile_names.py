@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import codegen
 import runtime
-from codegen.emit.cpp_text import identifier
+from codegen.emit.cpp_text import identifier, namespace_name
 from codegen.emit.formatting import format_files
 from codegen.emit.package import package_files
 from runtime.build import compile_cuda_report, find_nvcc
@@ -105,6 +105,15 @@ def test_no_macro_of_the_headers_can_become_an_identifier(ops):
     macros = {name for name, text in macros.items() if text != name}
     assert {"errno", "EOF"} <= macros
     assert sorted(macros.intersection(map(identifier, macros))) == []
+
+
+def test_no_name_that_the_headers_declare_breaks_a_namespace(ops):
+    header, folder = '#include "ops.h"\n', f"-I{csrc(ops)}"
+    words = set(re.findall(r"\b[A-Za-z]\w*", compiler("-E", folder, source=header)))
+    assert {"fma", "tm", "printf", "y0"} <= words
+    spaces = (f"namespace {namespace_name(word)} {{}}\n" for word in sorted(words))
+    compiler("-fsyntax-only", folder, source=header + "".join(spaces))
+    assert [namespace_name(word) for word in ("fma", "acme")] == ["fma_", "acme"]
 
 
 @pytest.mark.parametrize("name", ["lambda", "None", "_x", "inf", "é"])
