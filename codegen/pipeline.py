@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 
 from codegen import limits
 from codegen.errors import Mistake, SpecError
-from codegen.formula import effort
 from codegen.formula.checker import check_entry, misspellings
 from codegen.formula.patterns import read_shapes
+from codegen.ir import effort
 from codegen.plan.bounds import excesses
 from codegen.plan.model import Plan
 from codegen.plan.planner import plan_op

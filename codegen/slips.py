@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from codegen.errors import Mistake
-from codegen.formula.graph import Node, walk
 from codegen.formula.op import Op, Path
 from codegen.formula.patterns import describe_axes
 from codegen.formula.slips import Slip, text_slips
-from codegen.gradient.derive import is_small
+from codegen.ir.graph import Node, walk
+from codegen.ops.access import Access, Scatter
+from codegen.ops.reduce import Reduction
+from codegen.passes.draft import is_small
 from codegen.plan.describe import describe_repeat
 from codegen.plan.model import Plan, PlannedPath
 
@@ -36,11 +38,11 @@ def _mixed_axes(op: Op, path: Path) -> Iterator[Slip]:
     stores += [(n, op.shapes.arguments[n].axes, v) for n, v in path.writes.items()]
 
     def is_pointwise(node: Node) -> bool:
-        return node.op not in ("index", "reduce", "scatter")
+        return not isinstance(node, Access | Reduction)
 
     for name, axes, value in stores:
         for node in walk([value], is_pointwise):
-            if node.op == "scatter" and (gone := axes & set(node.attr[1]) - node.axes):
+            if isinstance(node, Scatter) and (gone := axes & node.summed):
                 mixed = describe_axes(gone, op.shapes)
                 yield "compute", path.places[node], (
                     f"this sums over all the axes of its index, so every position of "
@@ -51,9 +53,11 @@ def _mixed_axes(op: Op, path: Path) -> Iterator[Slip]:
 
 def _recomputed(op: Op, planned: PlannedPath) -> Iterator[Slip]:
     path = planned.path
-    large = [n for n in path.places if n.op == "reduce" and not is_small(n, op, path)]
+    large = [
+        n for n in path.places if isinstance(n, Reduction) and not is_small(n, op, path)
+    ]
     for repeat in (each for stage in planned.forward.stages for each in stage.repeats):
-        written = (path.places[node] for node in large if repeat.axis in node.attr[1])
+        written = (path.places[node] for node in large if repeat.axis in node.over)
         whole = op.entry.compute or op.entry.signature.text
         yield "compute", next(written, whole.locate()), (
             f"{describe_repeat(op, repeat)}, since it is too large to store; "

@@ -5,49 +5,92 @@ A back end subclasses `Body`, and says how its kernels reach values and memory.
 
 from __future__ import annotations
 
+import collections
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import assert_never
 
 from codegen.emit.cpp_text import Identifiers, number_literal
-from codegen.formula import nodes
-from codegen.formula.graph import Fault, Node, walk
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir import build
+from codegen.ir.folds import FOLDS, Fold
+from codegen.ir.graph import Node, walk
+from codegen.ir.kernel_nodes import (
+    Counter,
+    KernelValue,
+    Loop,
+    Recall,
+    SlotValue,
+    free_counters,
+)
+from codegen.ir.nodes import (
+    Apply,
+    Bits,
+    Broadcast,
+    CallValue,
+    Cast,
+    Check,
+    Choice,
+    Const,
+    Convert,
+    Detach,
+    DtypeOf,
+    Fault,
+    Hold,
+    Position,
+    Present,
+    Scalar,
+    Size,
+    Tensor,
+)
+from codegen.ir.structural import Structural, closed
 from codegen.plan.model import Effect, Stage
-from codegen.plan.steps import free_counters
 from runtime.dtypes import DTYPES, Kind
 
 TYPES: dict[Kind, str] = {"bool": "Bool", "int": "Int", "float": "Float"}
 
 # `Real` is the scalar type under `Float`.
 _SCALARS: dict[Kind, str] = {"bool": "bool", "int": "int64_t", "float": "Real"}
-_OWN_NAMES = [*TYPES.values(), "Real", "Dtype"]
+_LEAVES = CallValue | Tensor | KernelValue
+_NOT_LOWERED = Position | Bits | Detach | Hold | Broadcast | Structural
 _LONGEST_INLINE = 60
 _SUM, _PRODUCT, ATOM = 1, 2, 4
 _PRECEDENCE = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT}
 
 
-def reduction_type(how: str, kind: Kind) -> str:
-    """The accumulator of opmill/reduce.h."""
-    return f"{how.capitalize()}<{TYPES[kind]}>"
+def fold_name(fold: Fold, kind: Kind) -> str:
+    """The struct template that carries `fold` over inputs of `kind`."""
+    return "Int" * (kind == "int") + fold.name.title().replace("_", "")
+
+
+def fold_type(fold: Fold, kind: Kind) -> str:
+    return f"{fold_name(fold, kind)}<{TYPES[kind]}>"
+
+
+_OWN_NAMES = [*TYPES.values(), "Real", "Dtype"]
+_OWN_NAMES += [fold_name(fold, kind) for fold in FOLDS.values() for kind in TYPES]
 
 
 def check_sites(stage: Stage) -> list[Fault]:
     """A stage's checks, numbered as `Host::fail` wants them."""
     steps = (*stage.rows, *stage.passes)
     found = walk(value for step in steps for effect in step for value in effect.values)
-    return list(dict.fromkeys(node.attr for node in found if node.op == "check"))
+    return list(dict.fromkeys(node.fault for node in found if isinstance(node, Check)))
 
 
 def uniform_name(node: Node, names: Mapping[Node, str]) -> str:
-    while node not in names and node.op in ("convert", "bits", "check"):
+    while node not in names and isinstance(node, Convert | Bits | Check):
         node = node.args[0]
     if node in names:
         return names[node]
-    if node.op in ("scalar", "size"):
-        return node.attr if node.op == "scalar" else "_".join(("size", *node.attr))
-    if node.op in ("present", "dtype_of"):
-        return f"has_{node.attr}" if node.op == "present" else f"{node.attr}_dtype"
+    match node:
+        case Scalar():
+            return node.name
+        case Size():
+            return "_".join(("size", *node.of))
+        case Present():
+            return f"has_{node.name}"
+        case DtypeOf():
+            return f"{node.name}_dtype"
     return "flag" if node.kind == "bool" else "constant"
 
 
@@ -59,11 +102,16 @@ class Body:
         self.identifiers = Identifiers([*_OWN_NAMES, *taken])
         self.lines: list[str] = []
         self._done: dict[Node, tuple[str, int]] = {}
-        self._uses: Counter[Node] = Counter()
+        self._uses: collections.Counter[Node] = collections.Counter()
 
     def leaf(self, node: Node, indices: Sequence[str]) -> str:
         """The expression for a node that only the back end knows, such as a load."""
         raise NotImplementedError
+
+    def field(self, node: SlotValue) -> str:
+        """A field of the fold in a slot, whose `leaf` is the whole struct."""
+        is_result = any(node.field == fold.result for fold in FOLDS.values())
+        return f"{self.leaf(node, [])}.{'result()' if is_result else node.field}"
 
     def leaf_name(self, node: Node) -> str | None:
         """The variable that a leaf deserves. Without one, its expression is repeated."""
@@ -91,13 +139,13 @@ class Body:
     def step(self, effects: Sequence[Effect]) -> list[str]:
         """The statements of one step. Guarded work stands inside its `if`."""
         self._count(value for effect in effects for value in effect.values)
-        groups: dict[Node, list[Effect]] = {nodes.TRUE: []}
+        groups: dict[Node, list[Effect]] = {build.TRUE: []}
         for effect in effects:
             groups.setdefault(effect.guard, []).append(effect)
-        always = groups.pop(nodes.TRUE)
+        always = groups.pop(build.TRUE)
         values = [[self.expression(v) for v in effect.values] for effect in always]
         needs = (self._needed(v for e in g for v in e.values) for g in groups.values())
-        shared = Counter(node for needed in needs for node in needed)
+        shared = collections.Counter(node for needed in needs for node in needed)
         self._hoist(node for node, count in shared.items() if count > 1)
         for guard, group in groups.items():
             self.lines.append(f"if ({self.scalar(guard)}) {{")
@@ -122,7 +170,7 @@ class Body:
         self._uses.update(arg for node in walk(roots) for arg in node.args)
 
     def _is_eager(self, node: Node) -> bool:
-        return node not in self._done and node.op not in ("loop", "recall")
+        return node not in self._done and not isinstance(node, Loop | Recall)
 
     def _needed(self, roots: Iterable[Node]) -> list[Node]:
         return [node for node in walk(roots, self._is_eager) if node not in self._done]
@@ -144,24 +192,22 @@ class Body:
         self.lines, self._done = outer, done
         return inner
 
-    def _lambda(self, result: Node, counter: Node | None = None) -> str:
-        name = self.identifiers.new("turn") if counter else ""
+    def function(self, parameters: str, result: Node, *bound: tuple[Node, str]) -> str:
+        """A lambda that returns `result`. `bound` spells the nodes that it is given."""
 
         def write() -> None:
-            if counter:
-                self._done[counter] = (f"Int({name})", ATOM)
+            self._done |= {node: (text, ATOM) for node, text in bound}
             returned = self.expression(result)
             self.lines.append(f"return {returned};")
 
-        parameter = f"[[maybe_unused]] auto {name}" if counter else ""
         body = "\n".join(self._block(write))
-        return f"[&]({parameter}) OPMILL_INLINE_LAMBDA {{\n{body}\n}}"
+        return f"[&]({parameters}) OPMILL_INLINE_LAMBDA {{\n{body}\n}}"
 
     def _define(self, node: Node) -> None:
         text, precedence = self._spell(node)
         wish = self.names.get(node) if node.args else None
         wish = wish or self.leaf_name(node)
-        plain = node.op == "const" or not node.args or text.isidentifier()
+        plain = isinstance(node, Const) or not node.args or text.isidentifier()
         if not wish and not plain:
             if self._uses[node] > 1 or len(text) > _LONGEST_INLINE or "\n" in text:
                 wish = _generic_name(node)
@@ -172,35 +218,45 @@ class Body:
         self._done[node] = text, precedence
 
     def _spell(self, node: Node) -> tuple[str, int]:
-        if node.op == "apply":
-            return self._primitive(node)
-        if node.op == "loop":
+        if isinstance(node, Loop):
             return self._loop(node), ATOM
-        if node.op == "recall":
-            if self.recall(node.attr, "") is None:
-                self.expression(node.args[0])
-                return self._done[node.args[0]]
-            return str(self.recall(node.attr, self._lambda(node.args[0]))), ATOM
+        if isinstance(node, Recall):
+            return self._recall(node)
         args = [self._done[arg][0] for arg in node.args]
-        match node.op:
-            case "const":
+        node = closed(node)
+        match node:
+            case Const():
                 return f"{TYPES[node.kind]}({_literal(node)})", ATOM
-            case "convert":
+            case Apply():
+                return self._primitive(node)
+            case Convert():
                 return f"math::convert<{_SCALARS[node.kind]}>({args[0]})", ATOM
-            case "where" | "branch":
+            case Choice():
                 return f"math::where({', '.join(args)})", ATOM
-            case "cast":
+            case Cast():
                 return self._cast(node, args[0]), ATOM
-            case "check":
-                self.lines.append(self.check(node.attr, *args))
+            case Check():
+                self.lines.append(self.check(node.fault, *args))
                 return self._done[node.args[0]]
-        # A loop's counter indexes as the scalar that it is.
-        pairs = zip(node.args, args, strict=True)
-        indices = [t[4:-1] if arg.op == "counter" else t for arg, t in pairs]
-        return self.leaf(node, indices), ATOM
+            case SlotValue() if node.field:
+                return self.field(node), ATOM
+        if isinstance(node, _LEAVES):
+            # A loop's counter indexes as the scalar that it is.
+            pairs = zip(node.args, args, strict=True)
+            indices = [t[4:-1] if isinstance(a, Counter) else t for a, t in pairs]
+            return self.leaf(node, indices), ATOM
+        if isinstance(node, _NOT_LOWERED):
+            raise AssertionError(f"a kernel cannot hold {node}")
+        assert_never(node)
 
-    def _primitive(self, node: Node) -> tuple[str, int]:
-        row = PRIMITIVES[node.attr]
+    def _recall(self, node: Recall) -> tuple[str, int]:
+        if self.recall(node.number, "") is None:
+            self.expression(node.args[0])
+            return self._done[node.args[0]]
+        return str(self.recall(node.number, self.function("", node.args[0]))), ATOM
+
+    def _primitive(self, node: Apply) -> tuple[str, int]:
+        row = node.primitive
         template = (
             row.cpp_int if node.args[0].kind == "int" and row.cpp_int else row.cpp
         )
@@ -219,9 +275,9 @@ class Body:
         ]
         return template.format(**dict(zip(row.operands, args, strict=True))), own
 
-    def _cast(self, node: Node, value: str) -> str:
-        if node.attr in DTYPES:
-            dtype = f"Dtype::{DTYPES[node.attr].cpp}"
+    def _cast(self, node: Cast, value: str) -> str:
+        if node.dtype in DTYPES:
+            dtype = f"Dtype::{DTYPES[node.dtype].cpp}"
         else:
             dtype = f"Dtype({self.scalar(node.args[1])})"
         if node.kind == "float":
@@ -229,29 +285,35 @@ class Body:
         function = "truncate_to" if node.args[0].kind == "float" else "wrap_to"
         return f"math::{function}({value}, {dtype})"
 
-    def _loop(self, node: Node) -> str:
+    def _loop(self, node: Loop) -> str:
         body, counter = node.args
         free = free_counters([body])
         fixed = {n for n in free if all(used in self._done for used in free[n])}
-        inner = walk([body], lambda n: n not in fixed and n.op != "counter")
+        inner = walk([body], lambda n: n not in fixed and not isinstance(n, Counter))
         self._hoist(n for n in inner if n in fixed)
         count = self.scalar(counter.args[0])
-        reduction = reduction_type(node.attr, body.kind)
-        arguments = [
-            *self.loop_options(node, count),
-            count,
-            self._lambda(body, counter),
-        ]
+        reduction = fold_type(node.fold, body.kind)
+        options, name = self.loop_options(node, count), self.identifiers.new(
+            "iteration"
+        )
+        term = self.function(
+            f"[[maybe_unused]] auto {name}", body, (counter, f"Int({name})")
+        )
+        arguments = [*options, count, term]
         return f"serial<{reduction}>({', '.join(arguments)})"
 
 
-def _literal(node: Node) -> str:
-    text = number_literal(node.attr)
+def _literal(node: Const) -> str:
+    text = number_literal(node.value)
     return f"int64_t({text})" if node.kind == "int" and text == "0" else text
 
 
 def _generic_name(node: Node) -> str:
-    if node.op in ("apply", "loop"):
+    if isinstance(node, Apply) and node.kind != "bool":
         nouns = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient"}
-        return nouns.get(node.attr, node.attr) if node.kind != "bool" else "condition"
-    return "chosen" if node.op in ("where", "branch") else "value"
+        return nouns.get(node.key, node.key)
+    if isinstance(node, Loop):
+        return node.fold.name
+    if isinstance(node, Choice):
+        return "chosen"
+    return "condition" if node.kind == "bool" else "value"

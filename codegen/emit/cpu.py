@@ -8,7 +8,8 @@ from itertools import accumulate
 from codegen.emit.cpp_text import comment, op_namespace
 from codegen.emit.cpu_kernel import Kernel, KernelWriter, is_transposed, spanning
 from codegen.emit.render import render
-from codegen.formula.graph import walk
+from codegen.ir.graph import walk
+from codegen.ir.kernel_nodes import Load, Recall
 from codegen.plan import costs
 from codegen.plan.describe import describe_stage
 from codegen.plan.model import Plan, Stage, Step
@@ -37,8 +38,8 @@ class StageView:
 def _cost(step: Step) -> int:
     """Roughly, the vector instructions of a pass, loads and stores too."""
     values = (value for effect in step for value in effect.values)
-    found = walk(values, lambda node: node.op != "recall")
-    return len(step) + sum(costs.own_cost(n) + (n.op == "load") for n in found)
+    found = walk(values, lambda node: not isinstance(node, Recall))
+    return len(step) + sum(costs.own_cost(n) + (isinstance(n, Load)) for n in found)
 
 
 def _entry(stage: Stage, step: Step, kernel: Kernel, *share: int) -> str:
@@ -62,8 +63,8 @@ def _entry(stage: Stage, step: Step, kernel: Kernel, *share: int) -> str:
         places = {writer.label(number): number for number in spanning(stage)}
         kernel.upcoming = [writer.upcoming(number) for number in places.values()]
     accumulators = ", ".join(
-        f"{{{number}, Reduction::{str(slot.how).capitalize()}, "
-        f"Kind::{str(slot.input_kind).capitalize()}}}"
+        f"{{{number}, Reduction::{str(slot.fold).capitalize()}, "
+        f"Kind::{str(slot.kind).capitalize()}}}"
         for number, slot in slots
     )
     fields = [

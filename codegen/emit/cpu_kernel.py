@@ -1,5 +1,6 @@
 """Writes one step of a stage as the statements of a CPU kernel."""
 
+# mypy: disable-error-code=attr-defined
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -10,11 +11,14 @@ from codegen.emit.cpp_body import (
     TYPES,
     Body,
     check_sites,
-    reduction_type,
+    fold_type,
     uniform_name,
 )
 from codegen.emit.cpp_text import number_literal
-from codegen.formula.graph import Fault, Node, walk
+from codegen.ir import build
+from codegen.ir.graph import Node, walk
+from codegen.ir.kernel_nodes import Counter, Load, Loop, SlotValue
+from codegen.ir.nodes import Apply, Bits, Const, Fault
 from codegen.plan.describe import tensor_label
 from codegen.plan.model import Effect, Stage
 
@@ -97,12 +101,16 @@ class KernelWriter(Body):
 
     def matched(self, node: Node) -> tuple[Node, Node] | None:
         """The position and the row's value that a comparison in a batch is between."""
-        if node.op != "apply" or node.attr not in ("eq", "ne") or self.transposed:
+        if (
+            not isinstance(node, Apply)
+            or node.key not in ("eq", "ne")
+            or self.transposed
+        ):
             return None
-        position, value = sorted(node.args, key=lambda arg: arg.op)
-        if self.kernel.batch == 1 or (position.op, value.op) != ("load", "slot"):
+        position, value = sorted(node.args, key=lambda arg: type(arg).__name__)
+        if self.kernel.batch == 1 or (type(position), type(value)) != (Load, SlotValue):
             return None
-        is_position = self.stage.operands[position.attr].access == "position"
+        is_position = self.stage.operands[position.number].access == "position"
         return (position, value) if is_position else None
 
     def _is_eager(self, node: Node) -> bool:
@@ -111,11 +119,13 @@ class KernelWriter(Body):
     def _spell(self, node: Node) -> tuple[str, int]:
         if not (pair := self.matched(node)):
             return super()._spell(node)
-        positions, value = self.stream(pair[0].attr), self.expression(pair[1])
+        positions, value = self.stream(pair[0].number), self.expression(pair[1])
         form = f"const Match {{}}({positions}, {value}, tile.vectors);"
         name = self.declare(pair, f"is_{value}", self.kernel.line_start, form)
         self.require(f"{name}.usual")
-        return f"{name}.at(i)" if node.attr == "eq" else f"(!{name}.at(i))", ATOM
+        return (
+            f"{name}.at(i)" if build.applies(node, "eq") else f"(!{name}.at(i))"
+        ), ATOM
 
     def require(self, condition: str) -> None:
         if condition not in self.kernel.usual:
@@ -136,36 +146,38 @@ class KernelWriter(Body):
         return (tensor_label(operand.tensor) or "position") + places
 
     def scalar(self, node: Node) -> str:
-        if node.op == "const":
-            return number_literal(node.attr)
-        uniform = self.stage.uniforms[node.attr]
+        if isinstance(node, Const):
+            return number_literal(node.value)
+        uniform = self.stage.uniforms[node.number]
         type = "bool" if node.kind == "bool" else "int64_t"
-        form = f"const {type} {{}} = tile.integer({node.attr});"
+        form = f"const {type} {{}} = tile.integer({node.number});"
         wish = uniform_name(uniform, self.names)
         return self.declare(("scalar", node), wish, self.kernel.before, form)
 
     def leaf(self, node: Node, indices: Sequence[str]) -> str:
         type, kernel = TYPES[node.kind], self.kernel
-        if node.op == "slot" and self.transposed:
-            return f"tile.slot<{type}>({node.attr}, {self.turn})"
-        if node.op == "slot":
-            form = f"const {type} {{}} = tile.slot<{type}>({node.attr}, line);"
+        if isinstance(node, SlotValue) and self.transposed:
+            return f"tile.slot<{type}>({node.number}, {self.turn})"
+        if isinstance(node, SlotValue):
+            form = f"const {type} {{}} = tile.slot<{type}>({node.number}, line);"
             return self.declare(
-                node, self.stage.slots[node.attr].name, kernel.line_start, form
+                node, self.stage.slots[node.number].name, kernel.line_start, form
             )
-        if node.op == "load":
-            if self.stage.operands[node.attr].access == "take":
+        if isinstance(node, Load):
+            if self.stage.operands[node.number].access == "take":
                 return "selected"
             if _is_walked(node):
                 walk_call = f"walk<{self.spacing(node)}>({self.turn}, {indices[0]})"
-                return f"{self.stream(node.attr)}.template {walk_call}"
-            by_slot = [arg.op for arg in node.args] == ["slot"]
+                return f"{self.stream(node.number)}.template {walk_call}"
+            by_slot = [a.__class__ for a in node.args] == [SlotValue]
             if by_slot and kernel.is_pass and not self.transposed:
-                return f"{self.pinned(node.attr, indices[0])}.load(i)"
-            return f"{self.stream(node.attr)}.load({', '.join([self.turn, *indices])})"
-        uniform = self.stage.uniforms[node.attr]
+                return f"{self.pinned(node.number, indices[0])}.load(i)"
+            return (
+                f"{self.stream(node.number)}.load({', '.join([self.turn, *indices])})"
+            )
+        uniform = self.stage.uniforms[node.number]
         source = {"bool": "integer", "int": "integer", "float": "real<Real>"}[node.kind]
-        source = f"tile.{'bits<Real>' if uniform.op == 'bits' else source}({node.attr})"
+        source = f"tile.{'bits<Real>' if isinstance(uniform, Bits) else source}({node.number})"
         source += " != 0" if node.kind == "bool" else ""
         form = f"const {type} {{}} = {source};"
         return self.declare(
@@ -174,23 +186,26 @@ class KernelWriter(Body):
 
     def spacing(self, load: Node) -> str:
         """How an operand of a serial loop lies when the lanes run across rows."""
-        shared = set(self.stage.operands[load.attr].axes).isdisjoint(self.stage.kept)
+        shared = set(self.stage.operands[load.number].axes).isdisjoint(self.stage.kept)
         return "Spacing::Same" if shared else "Spacing::Contiguous"
 
     def loop_options(self, loop: Node, count: str) -> list[str]:
         body, counter = loop.args
         found = list(walk([body]))
         loads = [n for n in found if _is_walked(n) and n.args[0] is counter]
-        if not loads or any(node.op == "loop" for node in found):
+        if not loads or any(isinstance(node, Loop) for node in found):
             return []
         tests = (
-            f"{self.stream(load.attr)}.template lies<{self.spacing(load)}>({count})"
+            f"{self.stream(load.number)}.template lies<{self.spacing(load)}>({count})"
             for load in loads
         )
         return [" && ".join(tests)]
 
+    def field(self, node: SlotValue) -> str:
+        return self.leaf(node, [])
+
     def leaf_name(self, node: Node) -> str | None:
-        return self.label(node.attr) if node.op == "load" else None
+        return self.label(node.number) if isinstance(node, Load) else None
 
     def check(self, fault: Fault, value: str, ok: str) -> str:
         return f"tile.check({check_sites(self.stage).index(fault)}, {value}, {ok});"
@@ -227,7 +242,8 @@ class KernelWriter(Body):
             case "take":
                 return f"{self.stream(target)}.store(i, selected.take({values[1]}));"
         slot = self.stage.slots[target]
-        reduction = reduction_type(str(slot.how), effect.values[0].kind)
+        assert slot.fold
+        reduction = fold_type(slot.fold, effect.values[0].kind)
         form = f"Chains<{reduction}, {self.chains}> {{}};"
         name = self.declare(("total", target), slot.name, kernel.line_start, form)
         kernel.line_end.append(f"tile.finish({target}, line, {name}.merged());")
@@ -236,7 +252,7 @@ class KernelWriter(Body):
 
 def _is_walked(node: Node) -> bool:
     """Whether it is a load at the counter of a serial loop."""
-    return node.op == "load" and [arg.op for arg in node.args] == ["counter"]
+    return isinstance(node, Load) and [type(arg) for arg in node.args] == [Counter]
 
 
 def spanning(stage: Stage) -> list[int]:
@@ -255,6 +271,10 @@ def is_transposed(stage: Stage) -> bool:
         return False
     _, *indices = stage.passes[0][0].values
     used = list(walk(indices))
-    axes = {a for n in used if n.op == "load" for a in stage.operands[n.attr].axes}
-    by_row = not axes.isdisjoint(stage.kept) or any(n.op == "slot" for n in used)
+    axes = {
+        a for n in used if isinstance(n, Load) for a in stage.operands[n.number].axes
+    }
+    by_row = not axes.isdisjoint(stage.kept) or any(
+        isinstance(n, SlotValue) for n in used
+    )
     return len(indices) == 1 and not by_row

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from codegen.emit.cpp_body import TYPES, reduction_type
+from codegen.emit.cpp_body import TYPES, fold_type
 from codegen.emit.cpp_text import comment, op_namespace
 from codegen.emit.cuda_steps import StageNames, StepView, port, step_operands, step_view
 from codegen.emit.cuda_variants import (
@@ -14,8 +14,10 @@ from codegen.emit.cuda_variants import (
     op_dtypes,
 )
 from codegen.emit.render import render
-from codegen.formula import nodes
-from codegen.formula.graph import Node
+from codegen.ir import build
+from codegen.ir.graph import Node
+from codegen.ir.kernel_nodes import Uniform
+from codegen.ir.nodes import Bits, Const
 from codegen.plan.model import Plan, Stage
 
 _SELECT_KERNELS = ("count<{real}>", "scan", "write<{real}>")
@@ -144,7 +146,7 @@ def _stage_view(stage: Stage, name: str, plan: Plan) -> StageView:
             (names.operands[effect.target], _guard(effect.guard, names))
             for step in (*stage.rows, *stage.passes)
             for effect in step
-            if effect.action == "store" and effect.guard is not nodes.TRUE
+            if effect.action == "store" and effect.guard is not build.TRUE
         ),
         tuple(_slots(stage, names)),
         tuple(zip(before, passes, strict=True)),
@@ -162,26 +164,23 @@ def _summary(stage: Stage) -> str:
 
 
 def _uniform(node: Node, number: int) -> str:
-    if node.op == "bits":
+    if isinstance(node, Bits):
         return f"cuda::carrying<Float>(values[{number}].integer)"
     field = "real" if node.kind == "float" else "integer"
     return f"{TYPES[node.kind]}(values[{number}].{field})"
 
 
 def _guard(guard: Node, names: StageNames) -> str:
-    if guard.op == "const":
-        return str(guard.attr).lower()
-    return f"uniform.{names.uniforms[guard.attr]}"
+    if isinstance(guard, Const):
+        return str(guard.value).lower()
+    assert isinstance(guard, Uniform)
+    return f"uniform.{names.uniforms[guard.number]}"
 
 
 def _slots(stage: Stage, names: StageNames) -> list[Member]:
     members = [
         Member(
-            (
-                reduction_type(slot.how, slot.input_kind or slot.kind)
-                if slot.how
-                else TYPES[slot.kind]
-            ),
+            (fold_type(slot.fold, slot.kind) if slot.fold else TYPES[slot.kind]),
             name,
         )
         for slot, name in zip(stage.slots, names.slots, strict=True)
@@ -221,6 +220,9 @@ def _select_members(
     target = f"Tensors::{names.operands[effect.target]}"
     compact, into = target, "-1"
     if effect.action == "take":
-        compact, into = f"Tensors::{names.operands[effect.values[0].attr]}", target
+        compact, into = (
+            f"Tensors::{names.operands[effect.values[0].attributes['number']]}",
+            target,
+        )
     constants = [Member("int", "kCompact", compact), Member("int", "kTakesInto", into)]
     return constants, [Member(TYPES[effect.values[0].kind], "Value")]

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from codegen.emit.cpp_body import TYPES, Body, uniform_name
 from codegen.emit.cpp_text import Identifiers, string_literal
-from codegen.formula.graph import Fault, Node, walk
+from codegen.ir.graph import Node, walk
+from codegen.ir.kernel_nodes import Load, SlotValue, Uniform
+from codegen.ir.nodes import Fault
 from codegen.plan.model import Effect, Operand, Stage, Step
 
 # What a step's statements may mention, beside its parameters.
@@ -61,7 +63,7 @@ def step_nodes(step: Step) -> list[Node]:
 
 def step_operands(step: Step) -> list[int]:
     """The operands that a step reads, then those that it writes."""
-    read = sorted({node.attr for node in step_nodes(step) if node.op == "load"})
+    read = sorted({node.number for node in step_nodes(step) if isinstance(node, Load)})
     return read + [e.target for e in step if e.action in ("store", "scatter")]
 
 
@@ -78,8 +80,8 @@ def step_view(
 ) -> StepView:
     effects, numbers = working_effects(step), step_operands(step)
     guards = [effect.guard for effect in effects]
-    uses_uniforms = any(n.op == "uniform" for n in (*step_nodes(step), *guards))
-    uses_row = any(node.op == "slot" for node in step_nodes(step)) or any(
+    uses_uniforms = any(isinstance(n, Uniform) for n in (*step_nodes(step), *guards))
+    uses_row = any(isinstance(node, SlotValue) for node in step_nodes(step)) or any(
         effect.action not in ("store", "scatter") for effect in effects
     )
     return StepView(
@@ -124,12 +126,12 @@ class _CudaBody(Body):
         self.stage, self.own, self.op_name = stage, own, op_name
 
     def leaf(self, node: Node, indices: Sequence[str]) -> str:
-        if node.op == "uniform":
-            return f"uniform.{self.own.uniforms[node.attr]}"
-        if node.op == "slot":
-            result = ".result()" if self.stage.slots[node.attr].how else ""
-            return f"row.{self.own.slots[node.attr]}{result}"
-        name = self.own.operands[node.attr]
+        if isinstance(node, Uniform):
+            return f"uniform.{self.own.uniforms[node.number]}"
+        if isinstance(node, SlotValue):
+            return f"row.{self.own.slots[node.number]}"
+        assert isinstance(node, Load)
+        name = self.own.operands[node.number]
         return f"{name}({', '.join(indices)})" if indices else name
 
     def check(self, fault: Fault, value: str, ok: str) -> str:

@@ -6,8 +6,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from codegen.emit.cuda_steps import step_nodes, step_operands
-from codegen.formula.graph import walk
 from codegen.formula.op import gradient_name
+from codegen.ir.graph import walk
+from codegen.ir.kernel_nodes import Loop
+from codegen.ir.nodes import IsSeparate
 from codegen.plan.costs import own_cost
 from codegen.plan.model import Plan, Stage
 from runtime.dtypes import DTYPES, FLOATS, Kind
@@ -131,7 +133,7 @@ def is_idle_copy(stage: Stage, plan: Plan, real: str) -> bool:
     """Whether the stage copies a scatter's sums to a tensor that, when floats compute
     in `real`, always has their dtype. The host then lets the scatter add to it directly.
     """
-    if all(node.op != "is_separate" for node in walk([stage.guard])):
+    if all(not isinstance(node, IsSeparate) for node in walk([stage.guard])):
         return False
     shapes = plan.op.shapes
     targets = {gradient_name(name): f"@{name}" for name in shapes.arguments}
@@ -160,7 +162,7 @@ def _suits_packs(stage: Stage) -> bool:
     nodes = [n for step in (*stage.rows, *stage.passes) for n in step_nodes(step)]
     return (
         stage.kind != "scatter"
-        and all(node.op != "loop" for node in nodes)
+        and all(not isinstance(node, Loop) for node in nodes)
         and sum(map(own_cost, nodes)) <= _MOST_PACKED_COST
     )
 

@@ -7,13 +7,25 @@ from dataclasses import dataclass
 
 from codegen.emit.cpp_body import Body
 from codegen.emit.cpp_text import Identifiers, string_literal
-from codegen.formula import nodes
 from codegen.formula.expand import expand
-from codegen.formula.graph import Fault, Node, walk
 from codegen.formula.op import Decision, Op, gradient_name
-from codegen.gradient.derive import statistic_name
+from codegen.ir import build
+from codegen.ir.graph import Node, walk
+from codegen.ir.nodes import (
+    Bits,
+    Check,
+    DtypeOf,
+    Fault,
+    IsInteger,
+    IsSeparate,
+    IsWhole,
+    Present,
+    Scalar,
+    Size,
+    TextIs,
+)
 from codegen.plan.describe import tensor_label
-from codegen.plan.model import Plan, Stage
+from codegen.plan.model import Plan, Stage, statistic_name
 
 _CALL = "[[maybe_unused]] const Values& call"
 
@@ -57,23 +69,29 @@ class _HostBody(Body):
 
     def leaf(self, node: Node, indices: Sequence[str]) -> str:
         tensor = self.numbering.tensor
-        match node.op:
-            case "size":
-                sizes = [f"call.size({self.numbering.axis(a)})" for a in node.attr]
+        match node:
+            case Size():
+                sizes = [f"call.size({self.numbering.axis(a)})" for a in node.of]
                 return sizes[0] if len(sizes) == 1 else f"({' * '.join(sizes)})"
-            case "scalar" if node.kind == "float":
-                return f"call.real({tensor(node.attr)})"
-            case "scalar":
-                read = f"call.integer({tensor(node.attr)})"
+            case Scalar() if node.kind == "float":
+                return f"call.real({tensor(node.name)})"
+            case Scalar():
+                read = f"call.integer({tensor(node.name)})"
                 return f"Bool({read})" if node.kind == "bool" else read
-            case "is_whole":
-                return f"call.is_whole({{{', '.join(map(tensor, node.attr))}}})"
-            case "text_is":
-                name, text = node.attr
+            case IsWhole():
+                return f"call.is_whole({{{', '.join(map(tensor, node.names))}}})"
+            case TextIs():
+                name, text = node.name, node.text
                 size = len(text.encode(errors="replace"))
                 return f"call.text_is({tensor(name)}, {string_literal(text)}, {size})"
-        method = {"dtype_of": "dtype"}.get(node.op, node.op)
-        return f"call.{method}({tensor(node.attr)})"
+        assert isinstance(node, Present | IsInteger | IsSeparate | DtypeOf)
+        methods: dict[type, str] = {
+            Present: "present",
+            IsInteger: "is_integer",
+            IsSeparate: "is_separate",
+        }
+        method = methods.get(type(node), "dtype")
+        return f"call.{method}({tensor(node.name)})"
 
     def check(self, fault: Fault, value: str, ok: str) -> str:
         site = f"{string_literal(fault.message)}, {self.numbering.axis(fault.axis)}"
@@ -105,9 +123,9 @@ class _HostBody(Body):
 
 def _may_be_symbolic(op: Op, node: Node) -> bool:
     """Or may raise before the op's own checks have run."""
-    if node.op == "scalar":
-        return op.arguments[node.attr].type == "SymInt"
-    return node.op in ("size", "is_whole", "check")
+    if isinstance(node, Scalar):
+        return op.arguments[node.name].type == "SymInt"
+    return isinstance(node, Size | IsWhole | Check)
 
 
 class HostFunctions:
@@ -148,16 +166,16 @@ class HostFunctions:
 
     def prepare(self, name: str, stage: Stage) -> str:
         body = _HostBody(self.numbering, stage.names)
-        if stage.guard is not nodes.TRUE:
-            skipped = body.value(nodes.negate(stage.guard))
+        if stage.guard is not build.TRUE:
+            skipped = body.value(build.negate(stage.guard))
             body.lines.append(f"if ({skipped}) return false;")
-        sources = [u.args[0] if u.op == "bits" else u for u in stage.uniforms]
+        sources = [u.args[0] if isinstance(u, Bits) else u for u in stage.uniforms]
         values = zip(stage.uniforms, body.expressions(sources), strict=True)
         for number, (uniform, value) in enumerate(values):
-            real = uniform.kind == "float" and uniform.op != "bits"
-            if uniform.op == "bits":
+            real = uniform.kind == "float" and not isinstance(uniform, Bits)
+            if isinstance(uniform, Bits):
                 value = value if uniform.args[0].kind != "bool" else f"Int({value})"
-                value = f"call.bits({self.numbering.tensor(uniform.attr)}, {value})"
+                value = f"call.bits({self.numbering.tensor(uniform.name)}, {value})"
             body.lines.append(
                 f"uniforms[{number}].{'real' if real else 'integer'} = {value};"
             )

@@ -9,9 +9,9 @@ from codegen.emit.cpp_text import comment, op_namespace, string_literal
 from codegen.emit.host_functions import HostFunctions, Numbering
 from codegen.emit.render import render
 from codegen.emit.schemas import old_values
-from codegen.formula.graph import walk
 from codegen.formula.op import Axis, Item, Requirement, Selector, TensorType, Tie
 from codegen.formula.sizes import sizes_used
+from codegen.ir.graph import walk
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Operand, Plan, PlannedPath, Program, Stage
 from codegen.spec.model import Argument
@@ -111,7 +111,7 @@ class _Table:
 
     def requirement(self, requirement: Requirement) -> str:
         leaves = [node for node in walk([requirement.condition]) if not node.args]
-        read = [n.attr[0] if n.op == "text_is" else n.attr for n in leaves]
+        read = [n.attributes.get("name") for n in leaves]
         return _list(
             self.functions.expression("check", requirement.condition),
             string_literal(requirement.message),

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from codegen.emit.python_text import Imports, Variables
-from codegen.formula.graph import NO_AXES, Axes, Node, walk
 from codegen.formula.laziness import is_lazy, sure_needs
+from codegen.ir.graph import NO_AXES, Axes, Node, walk
+from codegen.ir.nodes import Const, DtypeOf, Present, Scalar, Size, Tensor, TextIs
+from codegen.ir.structural import Structural
 
 # Python's precedences, from loosest to tightest.
 CHOICE, OR, AND, NOT, COMPARE, BITS, SUM, PRODUCT, SIGN, POWER, ATOM = range(11)
@@ -82,7 +84,7 @@ class Body:
             value = self._choose(node)
         else:
             value = self.spell(node, [self._values[arg] for arg in node.args])
-        is_plain = node.op in ("const", "present", "text_is", "size", "dtype_of")
+        is_plain = isinstance(node, Const | Present | TextIs | Size | DtypeOf)
         shared = self._uses[node] > 1 and not is_plain
         if shared or node in self._names or len(value.text) > _LONGEST_INLINE:
             return self.named(value, self._wish(node))
@@ -91,9 +93,10 @@ class Body:
     def _wish(self, node: Node) -> str:
         if node in self._names:
             return self._names[node]
-        if node.op in ("tensor", "scalar"):
-            return str(node.attr)
-        return str(node.attr[0]) + "_of" if node.op == "reduce" else "value"
+        if isinstance(node, Tensor | Scalar):
+            return node.name
+        label = node.label if isinstance(node, Structural) else "value"
+        return label if label == "value" else f"{label}_of"
 
     def named(self, value: Value, wish: str = "value") -> Value:
         if value.text.isidentifier():

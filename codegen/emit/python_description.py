@@ -9,10 +9,10 @@ from codegen.emit.python_scalars import ScalarBody, with_plain_scalars
 from codegen.emit.python_text import Imports, Variables, literal, tuple_of
 from codegen.emit.render import render
 from codegen.emit.schemas import old_values, schemas
-from codegen.formula import nodes
-from codegen.formula.graph import Node
 from codegen.formula.op import EMPTY_AXIS, Decision, Item, Op, Requirement, TensorType
 from codegen.formula.sizes import sizes_used
+from codegen.ir import build
+from codegen.ir.graph import Node
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Plan, PlannedPath
 from codegen.plan.sharding import independent_axes
@@ -58,9 +58,9 @@ def _layout_order(op: Op) -> list[Item]:
 
 def _decided(decision: Decision | int) -> Node:
     if isinstance(decision, int):
-        return nodes.const(decision)
+        return build.const(decision)
     arms = _decided(decision.then), _decided(decision.otherwise)
-    return nodes.branch(decision.condition, *arms)
+    return build.branch(decision.condition, *arms)
 
 
 class _Writer:

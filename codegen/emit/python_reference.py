@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from codegen.emit import python_text
-from codegen.emit.python_tensors import TensorBody, prepared
+from codegen.emit.python_respelling import Part, Split, respelled
+from codegen.emit.python_tensors import TensorBody
 from codegen.emit.python_text import Imports, Variables, annotation
 from codegen.emit.render import render
-from codegen.formula.graph import Node, tensors_read
 from codegen.formula.op import Op, Path, gradient_name
+from codegen.ir.graph import Node, tensors_read
+from codegen.ir.nodes import Branch, Broadcast, Cast, Check, Detach, Hold
 from codegen.plan.model import Plan, PlannedPath
 
 # A value of these may be the very tensor that its first operand is.
-_PASSING_ON = ("detach", "hold", "broadcast", "check", "cast", "part", "split")
+_PASSING_ON = Detach | Hold | Broadcast | Check | Cast | Part | Split
 
 
 class Function(NamedTuple):
@@ -103,9 +105,9 @@ def _origins(node: Node) -> set[Node]:
         node = pending.pop()
         if node not in found:
             found.add(node)
-            if node.op in _PASSING_ON:
+            if isinstance(node, _PASSING_ON):
                 pending.append(node.args[0])
-            elif node.op == "branch" and node.args[0].uniform:
+            elif isinstance(node, Branch) and node.args[0].uniform:
                 pending += node.args[1:]
     return found
 
@@ -115,7 +117,7 @@ def _forward(body: TensorBody, path: Path) -> None:
     given = [n for r in path.results for n in (r.value, r.mask) if n is not None]
     # Autograd may keep what a result reads, and a write must not change that.
     body.kept = set(path.writes).intersection(tensors_read(given))
-    roots = prepared([*given, *path.writes.values()], names, body.op)
+    roots = respelled([*given, *path.writes.values()], names, body.op)
     evaluated = zip(body.evaluate(roots, names), roots, strict=True)
     pending = iter([(body.as_tensor(value, node), node) for value, node in evaluated])
     results: list[str] = []
@@ -174,7 +176,7 @@ def _gradients(plan: Plan, imports: Imports) -> Function:
 def _backward(body: TensorBody, path: PlannedPath, found: str) -> None:
     for name, exact in path.gradients.exact.items():
         names = dict(path.gradients.names)
-        (root,) = prepared([exact], names, body.op)
+        (root,) = respelled([exact], names, body.op)
         with body.block(f"if {body.method('wants', repr(name))}:"):
             value = body.as_tensor(body.evaluate([root], names)[0], root)
             gradient = body.method("gradient", repr(name), value.text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import assert_never
 
 from codegen.emit.python_body import (
     ATOM,
@@ -17,16 +18,50 @@ from codegen.emit.python_body import (
     binary,
 )
 from codegen.emit.python_text import Imports, Variables, literal
-from codegen.formula import nodes
 from codegen.formula.expand import expand
-from codegen.formula.graph import Names, Node, rewrite, walk
 from codegen.formula.op import Op
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.graph import Names, Node, rewrite, walk
+from codegen.ir.kernel_nodes import KernelValue
+from codegen.ir.nodes import (
+    Apply,
+    Bits,
+    Broadcast,
+    Cast,
+    Check,
+    Choice,
+    Const,
+    Convert,
+    Detach,
+    DtypeOf,
+    Hold,
+    IsInteger,
+    IsSeparate,
+    IsWhole,
+    Position,
+    Present,
+    Scalar,
+    Size,
+    Tensor,
+    TextIs,
+)
+from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.structural import Structural, closed
 
 # The primitives that runtime/ops/scalars.py has.
 _HELPED = {"div", "floor_divide", "remainder", "pow", "sqrt", "rsqrt", "reciprocal"}
 _HELPED |= {"maximum", "minimum"}
 _SYMBOLS = {"logical_and": "and", "logical_or": "or", "logical_xor": "!="}
+_NEVER_NUMBERS = (
+    Tensor
+    | Position
+    | Bits
+    | Detach
+    | Hold
+    | Broadcast
+    | IsSeparate
+    | Structural
+    | KernelValue
+)
 
 
 def operator_of(key: str) -> str | None:
@@ -40,16 +75,11 @@ def with_plain_scalars(roots: Sequence[Node], names: Names) -> list[Node]:
     """`roots`, with no defined primitive left among the sizes and scalars."""
 
     def rule(node: Node, args: tuple[Node, ...]) -> Node:
-        if node.uniform and node.op == "apply" and PRIMITIVES[node.attr].formula:
+        if node.uniform and isinstance(node, Apply) and node.primitive.formula:
             return expand([node], names, lambda row: True)[0]
-        return same_over(node, args)
+        return node.with_args(args)
 
     return rewrite(roots, rule, names)
-
-
-def same_over(node: Node, args: Sequence[Node]) -> Node:
-    """`node` over arguments that have the old ones' values and axes."""
-    return nodes.make(node.op, node.kind, args, node.attr, node.axes)
 
 
 class ScalarBody(Body):
@@ -75,47 +105,50 @@ class ScalarBody(Body):
         return Value(f"{self.imports['scalars']}.{name}({', '.join(args)})")
 
     def spell(self, node: Node, args: Sequence[Value]) -> Value:
-        match node.op:
-            case "const":
-                text = literal(node.attr, self.imports)
+        node = closed(node)
+        match node:
+            case Const():
+                text = literal(node.value, self.imports)
                 return Value(text, SIGN if text.startswith("-") else ATOM)
-            case "scalar":
-                argument, value = self.op.arguments[node.attr], self.argument(node.attr)
+            case Scalar():
+                argument, value = self.op.arguments[node.name], self.argument(node.name)
                 if argument.optional:
                     value = self.helper("or_zero", value).text
                 is_scalar = argument.type == "Scalar"
                 return (
                     self.helper(f"as_{node.kind}", value) if is_scalar else Value(value)
                 )
-            case "is_integer":
-                return self.helper(
-                    "is_integer", self.helper("or_zero", self.argument(node.attr)).text
+            case IsInteger():
+                number = self.helper("or_zero", self.argument(node.name))
+                return self.helper("is_integer", number.text)
+            case IsWhole():
+                return Value(
+                    f"{self.call}.is_whole({', '.join(map(repr, node.names))})"
                 )
-            case "is_whole":
-                return Value(f"{self.call}.is_whole({', '.join(map(repr, node.attr))})")
-            case "present":
-                return self.present(node.attr)
-            case "text_is":
-                name, text = node.attr
-                return Value(f"{self.argument(name)} == {text!a}", COMPARE)
-            case "dtype_of":
-                return Value(f"{self.call}.dtype({'@' + node.attr!r})")
-            case "size":
-                return Value(f"{self.owner}.size({', '.join(map(repr, node.attr))})")
-            case "convert":
+            case Present():
+                return self.present(node.name)
+            case TextIs():
+                return Value(f"{self.argument(node.name)} == {node.text!a}", COMPARE)
+            case DtypeOf():
+                return Value(f"{self.call}.dtype({'@' + node.name!r})")
+            case Size():
+                return Value(f"{self.owner}.size({', '.join(map(repr, node.of))})")
+            case Convert():
                 return self._convert(node, args[0])
-            case "where":
+            case Choice():
                 test, a, b = (arg.within(OR) for arg in args)
                 return Value(f"{a} if {test} else {b}", CHOICE)
-            case "check":
-                message = f"{self.op.name}: {node.attr.message}"
-                return self.helper(
-                    "checked", args[0].text, args[1].text, ascii(message)
-                )
-            case "cast":
-                dtype = f"{self.call}.dtype({node.attr!r})"
+            case Check():
+                message = ascii(f"{self.op.name}: {node.fault.message}")
+                return self.helper("checked", args[0].text, args[1].text, message)
+            case Cast():
+                dtype = f"{self.call}.dtype({node.dtype!r})"
                 return self.helper("cast", args[0].text, dtype)
-        return self._apply(node, args)
+            case Apply():
+                return self._apply(node, args)
+        if isinstance(node, _NEVER_NUMBERS):
+            raise AssertionError(f"{node} is no Python number")
+        assert_never(node)
 
     def _convert(self, node: Node, value: Value) -> Value:
         if node.kind == "bool":
@@ -127,13 +160,13 @@ class ScalarBody(Body):
             return self.helper("cast", value.text, f"{self.imports['torch']}.int64")
         return self.helper("as_float", value.text)
 
-    def _apply(self, node: Node, args: Sequence[Value]) -> Value:
-        key, row = node.attr, PRIMITIVES[node.attr]
+    def _apply(self, node: Apply, args: Sequence[Value]) -> Value:
+        key, row = node.key, node.primitive
         texts = [arg.text for arg in args]
         if key in _HELPED and node.kind != "bool":
             return self.helper(key, *texts)
         if key == "logical_not" and args[0].text.endswith(" is not None"):
-            if node.args[0].op == "present":
+            if isinstance(node.args[0], Present):
                 return Value(args[0].text.removesuffix("not None") + "None", COMPARE)
         if key == "logical_not":
             return Value(f"not {args[0].within(NOT)}", NOT)
@@ -154,4 +187,6 @@ class ScalarBody(Body):
 
 
 def _may_be_large(node: Node) -> bool:
-    return node.op == "scalar" or (node.op == "const" and abs(node.attr) > 2**16)
+    return isinstance(node, Scalar) or (
+        isinstance(node, Const) and abs(node.value) > 2**16
+    )

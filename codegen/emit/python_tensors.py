@@ -3,64 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import assert_never
 
 from codegen.emit.python_body import ATOM, COMPARE, SIGN, Value, binary
 from codegen.emit.python_scalars import (
     ScalarBody,
     operator_of,
-    same_over,
-    with_plain_scalars,
 )
 from codegen.emit.python_text import Imports, Variables
-from codegen.formula import nodes
-from codegen.formula.graph import NO_AXES, Names, Node, make, rewrite
 from codegen.formula.op import Op, gradient_name
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.graph import NO_AXES, Node
+from codegen.ir.kernel_nodes import KernelValue
+from codegen.ir.nodes import (
+    Apply,
+    Bits,
+    Broadcast,
+    CallValue,
+    Cast,
+    Check,
+    Choice,
+    Const,
+    Convert,
+    Detach,
+    Hold,
+    Position,
+    Tensor,
+)
+from codegen.ir.structural import Structural, closed
 
 # Torch refuses to differentiate this; our derivative is zero.
 _SPELLINGS = {"heaviside": "torch.heaviside({input}.detach(), {values}.detach())"}
-_NEUTRAL = {"mul": (1, 1), "add": (0, 0), "sub": (None, 0), "div": (None, 1)}
-
-
-def prepared(roots: Sequence[Node], names: Names, op: Op) -> list[Node]:
-    """The same values, in the steps that someone writing torch would take."""
-
-    def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        node = same_over(old, args)
-        if node.op == "check" and node.attr.axis:
-            # The frame knows an axis's range, and a lean one does not check it.
-            return make(node.op, node.kind, args[:1], node.attr)
-        if node.uniform:
-            return node
-        if node.op == "apply":
-            # Adding 0.0 changes the sign of -0.0, which a later step may show.
-            is_exact = node.attr != "add" or old in roots
-            return (is_exact and _without_neutral_arm(node)) or node
-        if node.op == "detach" and args[0].op == "reduce":
-            if args[0].attr[0] in ("amax", "amin"):
-                return same_over(args[0], [nodes.wrap("detach", args[0].args[0])])
-        if node.op == "index" and len(args) == 2 and args[1].op == "const":
-            if 0 <= args[1].attr < (op.shapes.axes[node.attr[0]].fixed or 0):
-                parts = make("split", node.kind, args[:1], node.attr[0], node.axes)
-                return make("part", node.kind, [parts], args[1].attr, node.axes)
-        return node
-
-    return with_plain_scalars(rewrite(roots, rule, names), names)
-
-
-def _without_neutral_arm(node: Node) -> Node | None:
-    """`x * weight if weight is not None else x`, for `x * default(weight, 1)`."""
-    for place, neutral in enumerate(_NEUTRAL.get(node.attr, ())):
-        choice, other = node.args[place], node.args[1 - place]
-        if neutral is None or choice.op != "branch" or not choice.args[0].uniform:
-            continue
-        if other.uniform or not nodes.is_const(choice.args[2], neutral):
-            continue
-        test, value, _ = choice.args
-        operands = (other, value) if place else (value, other)
-        arms = [test, nodes.apply(node.attr, *operands), other]
-        return make("branch", node.kind, arms, None, node.axes)
-    return None
+_NEVER_TENSORS = Const | CallValue | KernelValue
 
 
 class TensorBody(ScalarBody):
@@ -101,75 +74,72 @@ class TensorBody(ScalarBody):
         kind = [] if node.kind == "float" else [repr(node.kind)]
         return Value(self.method("tensor", value.text, *kind), tensor=True)
 
-    def _spread(self, value: Value, node: Node, axes: Iterable[str]) -> Value:
+    def expanded(self, value: Value, node: Node, axes: Iterable[str]) -> Value:
         value, lacking = self.as_tensor(value, node), set(axes) - value.full
         if not lacking:
             return value
         text = self.method("spread", value.text, *map(repr, sorted(lacking)))
         return Value(text, ATOM, True, value.full | lacking, value.fresh)
 
+    def result(
+        self, node: Node, text: str, args: Sequence[Value], *fills: str
+    ) -> Value:
+        """A new tensor, of full size along `fills` and wherever one of `args` is."""
+        full = NO_AXES.union(*(arg.full for arg in args)) & node.axes
+        return Value(text, ATOM, True, full.union(fills))
+
     def spell(self, node: Node, args: Sequence[Value]) -> Value:
-        if node.op == "check" and node.attr.axis:
-            fault = repr(node.attr.axis), ascii(node.attr.message)
+        if isinstance(node, Check) and node.fault.axis:
+            fault = repr(node.fault.axis), ascii(node.fault.message)
             text = self.method("checked_index", args[0].text, *fault)
             return args[0]._replace(text=text, binds=ATOM)
-        if node.uniform and node.op != "bits" and not any(a.tensor for a in args):
+        if (
+            node.uniform
+            and not isinstance(node, Bits)
+            and not any(a.tensor for a in args)
+        ):
             return super().spell(node, args)
-        full = NO_AXES.union(*(arg.full for arg in args)) & node.axes
-        match node.op:
-            case "tensor":
-                return self._load(node.attr, node)
-            case "apply":
-                return self._pointwise(node, args)._replace(tensor=True, full=full)
-            case "hold" | "broadcast":
+        node = closed(node)
+        match node:
+            case Structural():
+                return node.in_torch(self, args)
+            case Tensor():
+                return self._load(node.name, node)
+            case Position():
+                text = self.method("arange", *map(repr, node.order))
+                return self.result(node, text, args, *node.order)
+            case Apply():
+                text, binds, *_ = self._pointwise(node, args)
+                return self.result(node, text, args)._replace(binds=binds)
+            case Choice():
+                return self.result(node, self._where(node, args), args)
+            case Bits():
+                text = self.method("bits", args[0].text, repr(node.name))
+                return self.result(node, text, args)
+            case Hold() | Broadcast():
                 return self.as_tensor(args[0], node)
-            case "detach":
-                x = self.as_tensor(args[0], node)
-                return x._replace(text=f"{x.within(ATOM)}.detach()", binds=ATOM)
-            case "part":
-                return args[0]._replace(text=f"{args[0].text}[{node.attr}]", full=full)
-            case "bits":
-                text = self.method("bits", args[0].text, repr(node.attr))
-            case "position":
-                text, full = self.method("arange", *map(repr, node.attr)), node.axes
-            case "where" | "branch":
-                text = self._where(node, args)
-            case "reduce":
-                text = self._reduce(node, args)
-                full |= node.axes.intersection(node.attr[1])
-            case "index" | "scatter":
-                return self._indexed(node, args)
-            case "stack":
-                items = ", ".join(self.as_tensor(arg, node).text for arg in args)
-                text = self.method("stack", f"[{items}]", repr(node.attr))
-                full |= {node.attr}
-            case "take":
-                (name, order), mask = node.attr, self.as_tensor(args[0], node.args[0])
-                text = self.method(
-                    "take", self.tensors[name], mask.text, *map(repr, order)
-                )
-            case _:
+            case Detach() | Convert() | Cast() | Check():
                 return self._of_one(node, args)
-        return Value(text, ATOM, True, full)
+        if isinstance(node, _NEVER_TENSORS):
+            raise AssertionError(f"{node} is no tensor")
+        assert_never(node)
 
-    def _of_one(self, node: Node, args: Sequence[Value]) -> Value:
+    def _of_one(
+        self, node: Detach | Convert | Cast | Check, args: Sequence[Value]
+    ) -> Value:
         x = self.as_tensor(args[0], node.args[0])
-        match node.op:
-            case "convert":
+        match node:
+            case Detach():
+                text = f"{x.within(ATOM)}.detach()"
+            case Convert():
                 forms = {"float": f"to({self.owner}.dtype)", "int": "long()"}
                 text = f"{x.within(ATOM)}.{forms.get(node.kind, 'bool()')}"
                 return Value(text, ATOM, True, x.full)
-            case "cast":
-                text = self.method("cast", x.text, repr(node.attr))
-            case "check":
-                ok = self.as_tensor(args[1], node.args[1])
-                text = self.method("checked", x.text, ok.text, ascii(node.attr.message))
-            case "split":
-                x = self._spread(x, node, [node.attr])._replace(fresh=False)
-                dim = self.method("dim", repr(node.attr))
-                text = f"{x.within(ATOM)}.split(1, {dim})"
-            case other:
-                raise AssertionError(f"no spelling for `{other}`")
+            case Cast():
+                text = self.method("cast", x.text, repr(node.dtype))
+            case Check():
+                ok, message = self.as_tensor(args[1], node.args[1]), node.fault.message
+                text = self.method("checked", x.text, ok.text, ascii(message))
         return x._replace(text=text, binds=ATOM)
 
     def _load(self, name: str, node: Node) -> Value:
@@ -186,8 +156,8 @@ class TensorBody(ScalarBody):
         unsure = node.axes if argument.optional and self.tensors else self._broadcast
         return Value(text, ATOM, True, node.axes - unsure, name in self.kept)
 
-    def _pointwise(self, node: Node, args: Sequence[Value]) -> Value:
-        key, row = node.attr, PRIMITIVES[node.attr]
+    def _pointwise(self, node: Apply, args: Sequence[Value]) -> Value:
+        key, row = node.key, node.primitive
         if not any(arg.tensor for arg in args):
             args = [self.as_tensor(args[0], node.args[0]), *args[1:]]
         if key == "neg":
@@ -224,38 +194,6 @@ class TensorBody(ScalarBody):
             b = self.as_tensor(b, node)
         return f"{self.imports['torch']}.where({test.text}, {a.text}, {b.text})"
 
-    def _reduce(self, node: Node, args: Sequence[Value]) -> str:
-        (how, axes), source = node.attr, node.args[0]
-        x = self._spread(args[0], source, axes)
-        dims = self.method("dims", *map(repr, axes))
-        has_a_dim = any(self.op.shapes.axes[axis].form == "one" for axis in axes)
-        if how in ("sum", "mean") and has_a_dim:
-            return f"{x.within(ATOM)}.{how}({dims}, keepdim=True)"
-        extras = [arg.text for arg in args[1:]]
-        if how in ("amax", "amin") and (source.op == "detach" or node.kind == "int"):
-            extras = ["detached=True"]
-        elif how == "logsumexp":
-            extras = [f"exact=not {self.owner}.lean"]
-        return (
-            f"{self.imports['reductions']}.{how}({', '.join([x.text, dims, *extras])})"
-        )
-
-    def _indexed(self, node: Node, args: Sequence[Value]) -> Value:
-        at = nodes.indices_of(node)
-        indices = [self.as_tensor(a, i) for a, i in zip(args[1:], at.values())]
-        pairs = ", ".join(f"{axis!r}: {i.text}" for axis, i in zip(at, indices))
-        checked = all(i.op == "check" and i.attr.axis == a for a, i in at.items())
-        guarded = f"guarded={not checked}"
-        full = NO_AXES.union(*(index.full for index in indices))
-        if node.op == "index":
-            x = self._spread(args[0], node, at)
-            text = self.method("gather", x.text, f"{{{pairs}}}", guarded)
-            return Value(text, ATOM, True, full | x.full.difference(at))
-        summed = node.attr[1]
-        x = self._spread(args[0], node, summed)
-        text = self.method("scatter", x.text, f"{{{pairs}}}", repr(summed), guarded)
-        return Value(text, ATOM, True, (full | x.full).difference(summed).union(at))
-
 
 def _is_modest(node: Node) -> bool:
-    return node.op == "const" and not 6e4 < abs(node.attr) < float("inf")
+    return isinstance(node, Const) and not 6e4 < abs(node.value) < float("inf")

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from codegen.emit.cuda import kernel_names
 from codegen.emit.python_text import Imports, literal, tuple_of
 from codegen.emit.render import render
-from codegen.formula.graph import Node, walk
 from codegen.formula.op import Decision, Op
+from codegen.ir.graph import Node, walk
+from codegen.ir.nodes import Apply, Check, Const, Convert, Scalar, Size, Tensor, TextIs
+from codegen.ops.access import Access, Gather
 from codegen.plan.model import Plan
 from codegen.spec.model import Distribution
 
@@ -30,8 +32,8 @@ def samples_module(plans: Sequence[Plan]) -> str:
 def has_bad_integers(op: Op) -> bool:
     """Whether some values of an integer argument are no index, or no divisor."""
     nodes = list(walk(_roots(op)))
-    integers = any(node.op == "tensor" and node.kind == "int" for node in nodes)
-    faults = any(node.op == "check" for node in nodes)
+    integers = any(isinstance(node, Tensor) and node.kind == "int" for node in nodes)
+    faults = any(isinstance(node, Check) for node in nodes)
     return bool(_indices(nodes)) or (integers and faults)
 
 
@@ -44,7 +46,7 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
         "distributions": drawn,
         "literals": _literals(nodes),
         "indices": _indices(nodes),
-        "can_fault": any(node.op == "check" for node in nodes),
+        "can_fault": any(isinstance(node, Check) for node in nodes),
         "backward": tuple(entry.backward),
         "dispatch": tuple(entry.dispatch),
         "scatters": any(stage.kind == "scatter" for stage in plan.stages),
@@ -91,27 +93,30 @@ def _roots(op: Op) -> Iterator[Node]:
 def _literals(nodes: Sequence[Node]) -> dict[str, tuple[object, ...]]:
     found: dict[str, dict[object, None]] = {}
     for node in nodes:
-        if node.op == "text_is":
-            found.setdefault(node.attr[0], {})[node.attr[1]] = None
-        elif node.op == "apply" and node.attr in _COMPARISONS:
-            sides = [arg.args[0] if arg.op == "convert" else arg for arg in node.args]
+        if isinstance(node, TextIs):
+            found.setdefault(node.name, {})[node.text] = None
+        elif isinstance(node, Apply) and node.key in _COMPARISONS:
+            sides = [
+                arg.args[0] if isinstance(arg, Convert) else arg for arg in node.args
+            ]
             for scalar, other in (sides, sides[::-1]):
-                if scalar.op not in ("scalar", "size") or other.op != "const":
+                if not isinstance(scalar, Scalar | Size) or not isinstance(
+                    other, Const
+                ):
                     continue
-                name = scalar.attr[0] if scalar.op == "size" else scalar.attr
+                name = scalar.of[0] if isinstance(scalar, Size) else scalar.name
                 if scalar.kind == "float":
-                    found.setdefault(name, {})[float(other.attr)] = None
-                elif scalar.kind == "int" and abs(other.attr) < 2**62:
-                    found.setdefault(name, {})[int(other.attr)] = None
+                    found.setdefault(name, {})[float(other.value)] = None
+                elif scalar.kind == "int" and abs(other.value) < 2**62:
+                    found.setdefault(name, {})[int(other.value)] = None
     return {name: tuple(values) for name, values in found.items()}
 
 
 def _indices(nodes: Sequence[Node]) -> dict[str, tuple[str, ...]]:
     found: dict[str, dict[str, None]] = {}
     for node in nodes:
-        if node.op in ("index", "scatter"):
-            axes = node.attr if node.op == "index" else node.attr[0]
-            for axis, index in zip(axes, node.args[1:]):
+        if isinstance(node, Access):
+            for axis, index in node.at.items():
                 for name in _integer_tensors(index):
                     found.setdefault(name, {})[axis] = None
     return {name: tuple(axes) for name, axes in found.items()}
@@ -124,6 +129,6 @@ def _integer_tensors(index: Node) -> Iterator[str]:
         node = pending.pop()
         if node.kind == "int" and node not in seen:
             seen.add(node)
-            if node.op == "tensor":
-                yield node.attr
-            pending += node.args[:1] if node.op == "index" else node.args
+            if isinstance(node, Tensor):
+                yield node.name
+            pending += node.args[:1] if isinstance(node, Gather) else node.args

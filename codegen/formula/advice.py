@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection
 
 from codegen.errors import suggestion
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES
 
 MATMUL = "matrix products belong to torch.matmul; a small one is `sum(a * b, K)`"
 CHECK_OF_VALUES = (

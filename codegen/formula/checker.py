@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from codegen import limits
 from codegen.errors import Location, Mistake, SpecError
-from codegen.formula import advice, nodes
-from codegen.formula.calls import evaluate_call
+from codegen.formula import advice
+from codegen.formula.calls import evaluate_call, read_selectors
 from codegen.formula.expressions import Evaluator
-from codegen.formula.graph import Node, walk
 from codegen.formula.kinds import deciding
 from codegen.formula.op import (
     EMPTY_AXIS,
@@ -25,7 +24,6 @@ from codegen.formula.own_shapes import refusal_to_broadcast
 from codegen.formula.paths import Explorer, TooManyPaths, Way
 from codegen.formula.patterns import (
     named_axes,
-    read_selectors,
     read_shapes,
     result_axes,
     with_axes,
@@ -34,6 +32,9 @@ from codegen.formula.sizes import read_ties
 from codegen.formula.spelling import unknown_names
 from codegen.formula.syntax import FormulaError, Source
 from codegen.formula.values import Reported, Undecided, UndecidedKind
+from codegen.ir import build
+from codegen.ir.graph import Node, find
+from codegen.ir.nodes import Cast
 from codegen.spec.model import Check, Entry, Star
 
 
@@ -135,7 +136,7 @@ class _Checker(Explorer):
         types = [result.type for path in self.paths for result in path.results]
         shapes = with_axes(shapes, result_axes(types, shapes))
         if EMPTY_AXIS in shapes.axes:
-            ties = (*ties, Tie(EMPTY_AXIS, nodes.const(0), "0"))
+            ties = (*ties, Tie(EMPTY_AXIS, build.const(0), "0"))
         wide = "float64" in self.dtypes_named(shapes)
         op = Op(
             entry, shapes, ties, tuple(requirements), decision, (*self.paths,), wide
@@ -147,7 +148,7 @@ class _Checker(Explorer):
         roots = [result.value for result in results if result.value]
         roots += [node for path in self.paths for node in path.writes.values()]
         types = [*shapes.arguments.values(), *(result.type for result in results)]
-        casts = {node.attr for node in walk(roots) if node.op == "cast"}
+        casts = {node.dtype for node in find(Cast, roots)}
         return casts | {type.dtype for type in types}
 
     def with_usable_variants(self, op: Op) -> Op:

@@ -7,15 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
-from codegen.formula import advice, nodes
-from codegen.formula.effort import spend
+from codegen.formula import advice
 from codegen.formula.extents import merged
-from codegen.formula.graph import Fault, Node, make, walk
 from codegen.formula.integers import LEAST, MOST, exact
 from codegen.formula.kinds import Choice
 from codegen.formula.patterns import describe_axes
-from codegen.formula.primitive import Typing
-from codegen.formula.primitives import PRIMITIVES
 from codegen.formula.scope import Scope
 from codegen.formula.syntax import FormulaError, Source, is_bitwise
 from codegen.formula.values import (
@@ -30,6 +26,12 @@ from codegen.formula.values import (
     UndecidedKind,
     Value,
 )
+from codegen.ir import build
+from codegen.ir.effort import spend
+from codegen.ir.graph import Node, walk
+from codegen.ir.nodes import Bits, Convert, DtypeOf, Fault, Present, Size, TextIs
+from codegen.ir.primitive import Typing
+from codegen.ir.primitives import PRIMITIVES
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -54,7 +56,7 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.GtE: "ge",
 }
 
-NONE = Maybe(nodes.FALSE, nodes.FALSE)
+NONE = Maybe(build.FALSE, build.FALSE)
 
 _NOT_NUMBERS: dict[type, str] = {
     str: "a string can only be compared with a `str` argument",
@@ -71,13 +73,13 @@ Call = Callable[["Evaluator", ast.Call], Value]
 
 def _is_truth_value(node: Node) -> bool:
     """Whether it is a sum or product of bools, which torch keeps a bool."""
-    terms = list(walk([node], lambda n: n.op == "apply" and n.attr in ("add", "mul")))
-    leaves = (n for n in terms if n.op != "apply" or n.attr not in ("add", "mul"))
+    terms = list(walk([node], lambda n: build.applies(n, "add", "mul")))
+    leaves = (n for n in terms if not build.applies(n, "add", "mul"))
     return len(terms) > 1 and all(map(_is_converted_bool, leaves))
 
 
 def _is_converted_bool(node: Node) -> bool:
-    return node.op == "convert" and node.args[0].kind == "bool"
+    return isinstance(node, Convert) and node.args[0].kind == "bool"
 
 
 class Evaluator:
@@ -113,7 +115,7 @@ class Evaluator:
             case ast.Call():
                 return self._call(self, expression)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return nodes.negate(self.condition(operand))
+                return build.negate(self.condition(operand))
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return self.number(operand)
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(value))):
@@ -160,7 +162,7 @@ class Evaluator:
         name = self.source.quote(at)
         if value.unassigned:
             raise self.error(at, f"`{name}` is not assigned on every path to here")
-        if value.given is nodes.FALSE:
+        if value.given is build.FALSE:
             raise self.error(at, "expected a value, not None")
         if not name.isidentifier():
             raise self.error(at, "this may be None; give it a value on every path")
@@ -180,46 +182,46 @@ class Evaluator:
                 "a condition can only use sizes and scalars; for tensors use "
                 "`where(condition, a, b)` with `&`, `|` and `~`",
             )
-        return nodes.convert(node, "bool")
+        return build.convert(node, "bool")
 
     def apply(self, at: ast.expr, key: str, *operands: Node) -> Node:
         row = PRIMITIVES[key]
         if key == "bitwise_not" and _is_truth_value(operands[0]):
-            operands = (nodes.convert(operands[0], "bool"),)
-        kind = nodes.operand_kind(row.typing, operands)
+            operands = (build.convert(operands[0], "bool"),)
+        kind = row.typing.operand_kind(operand.kind for operand in operands)
         if kind == "float" and row.typing in (Typing.BITWISE, Typing.INTEGER):
             raise self.error(at, advice.for_bits_of_floats(row.name))
         if (folded := exact(key, operands)) is not None:
             if not LEAST <= folded <= MOST:
                 raise self.error(at, advice.TOO_LARGE)
-            return nodes.const(folded)
+            return build.const(folded)
         if key == "pow" and kind == "int" and operands[1].uniform:
             return self._power(at, *operands)
         if kind == "int" and row.divisor:
             place = row.operands.index(row.divisor)
-            divisor = nodes.convert(operands[place], "int")
-            ok = nodes.apply("ne", divisor, nodes.const(0))
-            if ok is nodes.FALSE:
+            divisor = build.convert(operands[place], "int")
+            ok = build.apply("ne", divisor, build.const(0))
+            if ok is build.FALSE:
                 raise self.error(at, "integer division by zero")
             fault = Fault(f"integer division by zero in `{self.source.quote(at)}`")
             divisor = self.scope.checked(divisor, ok, fault)
             operands = (*operands[:place], divisor, *operands[place + 1 :])
-        return nodes.apply(key, *operands)
+        return build.apply(key, *operands)
 
     def _power(self, at: ast.expr, base: Node, exponent: Node) -> Node:
         """Of integers. As in Python, a negative exponent makes it a float."""
         scope, quoted = self.scope, f"`{self.source.quote(at)}`"
-        natural = nodes.apply("ge", exponent, nodes.const(0))
-        if exponent.op == "size" or exponent.kind == "bool":
-            natural = nodes.TRUE
+        natural = build.apply("ge", exponent, build.const(0))
+        if isinstance(exponent, Size) or exponent.kind == "bool":
+            natural = build.TRUE
         refusal = f"the exponent in {quoted} must not be negative"
-        if scope.integer_powers and natural is not nodes.FALSE:
+        if scope.integer_powers and natural is not build.FALSE:
             exponent = scope.checked(exponent, natural, Fault(refusal))
-            return nodes.apply("pow", base, exponent)
-        if scope.integers.get(natural) or (natural is nodes.TRUE and not base.uniform):
-            return nodes.apply("pow", base, exponent)
-        power = nodes.apply("pow", base, nodes.convert(exponent, "float"))
-        if natural is not nodes.FALSE and natural not in scope.integers:
+            return build.apply("pow", base, exponent)
+        if scope.integers.get(natural) or (natural is build.TRUE and not base.uniform):
+            return build.apply("pow", base, exponent)
+        power = build.apply("pow", base, build.convert(exponent, "float"))
+        if natural is not build.FALSE and natural not in scope.integers:
             if not base.uniform:
                 raise UndecidedKind(Choice(natural, refusal))
             scope.open_kinds[power] = Choice(natural, refusal)
@@ -228,7 +230,7 @@ class Evaluator:
     def or_else(self, optional: Maybe, fallback: Node) -> Node:
         if (answer := self.decided(optional.given)) is not None:
             return optional.node if answer else fallback
-        return nodes.branch(optional.given, optional.node, fallback)
+        return build.branch(optional.given, optional.node, fallback)
 
     def alike(self, at: ast.expr | ast.stmt, items: Sequence[Node]) -> list[Node]:
         """Values that will stand in one tensor, with `any` elements kept as bits."""
@@ -244,11 +246,11 @@ class Evaluator:
                     "scalars and other `any` tensors",
                 )
             if source not in (None, first):
-                dtypes = [make("dtype_of", "int", attr=n) for n in (first, source)]
+                dtypes = DtypeOf(first), DtypeOf(str(source))
                 message = f"{first} and {source} must have the same dtype"
-                self.scope.require(nodes.apply("eq", *dtypes), message)
+                self.scope.require(build.apply("eq", *dtypes), message)
         return [
-            item if source else make("bits", "float", [item], first)
+            item if source else Bits(first, (item,))
             for item, source in zip(items, sources, strict=True)
         ]
 
@@ -264,19 +266,19 @@ class Evaluator:
             return tuple(self.merge(at, test, x, y) for x, y in pairs)
         if not isinstance(a, Node | Maybe) or not isinstance(b, Node | Maybe):
             raise Undecided(test)
-        a, b = (Maybe(v, nodes.TRUE) if isinstance(v, Node) else v for v in (a, b))
-        x = b.node if a.given is nodes.FALSE else a.node
-        y = a.node if b.given is nodes.FALSE else b.node
+        a, b = (Maybe(v, build.TRUE) if isinstance(v, Node) else v for v in (a, b))
+        x = b.node if a.given is build.FALSE else a.node
+        y = a.node if b.given is build.FALSE else b.node
         if not (x.uniform and y.uniform):
             if self._type(x) != self._type(y):
                 raise Undecided(test)
-        node = nodes.branch(test, x, y)
+        node = build.branch(test, x, y)
         if x.kind != y.kind and node.kind == "float":
-            is_integer = nodes.negate(test) if x.kind == "float" else test
+            is_integer = build.negate(test) if x.kind == "float" else test
             self.scope.open_kinds[node] = Choice(is_integer)
-        given = nodes.branch(test, a.given, b.given)
+        given = build.branch(test, a.given, b.given)
         unassigned = a.unassigned or b.unassigned
-        return node if given is nodes.TRUE else Maybe(node, given, unassigned)
+        return node if given is build.TRUE else Maybe(node, given, unassigned)
 
     def _type(self, node: Node) -> tuple[object, ...]:
         scope = self.scope
@@ -288,14 +290,14 @@ class Evaluator:
     def decided(self, test: Node) -> bool | None:
         if self.scope.certain(test):
             return True
-        return False if self.scope.certain(nodes.negate(test)) else None
+        return False if self.scope.certain(build.negate(test)) else None
 
     def _conditional(self, test: Node, body: ast.expr, orelse: ast.expr) -> Value:
         if (answer := self.decided(test)) is not None:
             return self.value(body if answer else orelse)
         passes = self.scope.passes
         arms = []
-        for condition, arm in ((test, body), (nodes.negate(test), orelse)):
+        for condition, arm in ((test, body), (build.negate(test), orelse)):
             with self.scope.assuming(condition):
                 arms.append(self.value(arm))
         if self.scope.passes != passes:
@@ -322,7 +324,7 @@ class Evaluator:
             for value in values:
                 first = self.number(value)
                 test = self._truth(value, first)
-                goes_on = test if is_and else nodes.negate(test)
+                goes_on = test if is_and else build.negate(test)
                 links.append((goes_on, first))
                 if value is values[-1] or self.decided(goes_on) is False:
                     break
@@ -331,9 +333,9 @@ class Evaluator:
         for goes_on, first in reversed(links):
             if first.kind == rest.kind == "bool":
                 key = "logical_and" if is_and else "logical_or"
-                rest = nodes.apply(key, first, rest)
+                rest = build.apply(key, first, rest)
             else:
-                rest = nodes.branch(goes_on, rest, first)
+                rest = build.branch(goes_on, rest, first)
         return rest
 
     def _comparisons(self, chain: ast.Compare) -> Node:
@@ -342,7 +344,7 @@ class Evaluator:
             if is_bitwise(side) and not self.source.is_parenthesised(side):
                 raise self.error(chain, advice.PRECEDENCE)
         steps = zip(sides, chain.ops, sides[1:], strict=False)
-        return nodes.all_of(self._compare(chain, *step) for step in steps)
+        return build.all_of(self._compare(chain, *step) for step in steps)
 
     def _compare(
         self, at: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr
@@ -353,20 +355,20 @@ class Evaluator:
                     right, "`is` takes only `None`; compare values with `==`"
                 )
             given = self._given(left)
-            return nodes.negate(given) if isinstance(op, ast.Is) else given
+            return build.negate(given) if isinstance(op, ast.Is) else given
         if isinstance(op, ast.In | ast.NotIn):
             if not isinstance(right, ast.Tuple | ast.List | ast.Set):
                 raise self.error(right, "`in` needs a list of values, as `in (1, 2)`")
-            found = nodes.any_of(
+            found = build.any_of(
                 self._compare(at, left, ast.Eq(), e) for e in right.elts
             )
-            return found if isinstance(op, ast.In) else nodes.negate(found)
+            return found if isinstance(op, ast.In) else build.negate(found)
         a, b = self.each(self.value, [left, right])
         for one, other in ((a, b), (b, a)):
             if isinstance(one, StringArgument) and isinstance(other, str):
                 if isinstance(op, ast.Eq | ast.NotEq):
-                    same = make("text_is", "bool", attr=(one.name, other))
-                    return same if isinstance(op, ast.Eq) else nodes.negate(same)
+                    same = TextIs(one.name, other)
+                    return same if isinstance(op, ast.Eq) else build.negate(same)
         if NONE in (a, b):
             raise self.error(at, "compare with None as `x is None` or `x is not None`")
         for side, value in ((left, a), (right, b)):
@@ -384,11 +386,11 @@ class Evaluator:
         value = self.value(expression)
         if isinstance(value, StringArgument | DimList):
             optional = self.scope.arguments[value.name].optional
-            return nodes.present(value.name) if optional else nodes.TRUE
+            return Present(value.name) if optional else build.TRUE
         if isinstance(value, Maybe) and not value.unassigned:
             return value.given
         self.node(expression, value)
-        return nodes.TRUE
+        return build.TRUE
 
     def _selection(self, subscript: ast.Subscript) -> Selection:
         hint = "brackets take a mask; use `gather` or `unbind` to pick positions"
@@ -422,7 +424,7 @@ class Evaluator:
             if not (is_bits and literal < 2**64):
                 raise self.error(at, advice.TOO_LARGE)
         if isinstance(literal, bool | int | float):
-            return nodes.const(literal)
+            return build.const(literal)
         raise self.error(at, "expected a real number")
 
     def _name(self, at: ast.expr, name: str) -> Value:
@@ -432,8 +434,8 @@ class Evaluator:
                 raise Reported
             return scope.variables[name]
         if name in scope.shapes.axes:
-            return nodes.size([name])
-        if name in nodes.CONSTANTS:
-            return nodes.CONSTANTS[name]
-        known = [*scope.variables, *scope.shapes.axes, *nodes.CONSTANTS]
+            return build.size([name])
+        if name in build.CONSTANTS:
+            return build.CONSTANTS[name]
+        known = [*scope.variables, *scope.shapes.axes, *build.CONSTANTS]
         raise self.error(at, advice.for_name(name, known))

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from codegen.formula import nodes
-from codegen.formula.graph import Axes, Node, make, walk
 from codegen.formula.op import Selector, Shapes
+from codegen.ir import build
+from codegen.ir.graph import Axes, Node, walk
+from codegen.ir.nodes import Broadcast, IsWhole, Position, Tensor
 
 # For each part of `...` among a value's dimensions, the arguments that it comes from.
 # A part that is here and not among the value's axes has size 1.
@@ -37,7 +38,7 @@ def holders_of(extent: Extent) -> frozenset[str]:
 def unbroadcast(selectors: Iterable[Selector]) -> Node:
     """Whether every value that a selector is about has the `...` of all arguments."""
     sets = dict.fromkeys(selector.within for selector in selectors if selector.within)
-    return nodes.all_of(make("is_whole", "bool", attr=names) for names in sets)
+    return build.all_of(map(IsWhole, sets))
 
 
 class Extents:
@@ -64,17 +65,14 @@ class Extents:
         axes = node.axes.union(axes or ())
         if (axes, extent) == (node.axes, self.of(node)):
             return node
-        return make("broadcast", node.kind, [node], frozenset(extent.items()), axes)
+        return Broadcast(frozenset(extent.items()), axes, (node,))
 
     def _own(self, node: Node) -> Extent:
-        match node.op:
-            case "tensor" if node.attr in self._dotted:
-                return dict.fromkeys(self._dots, frozenset([node.attr]))
-            case "tensor" | "position":
+        match node:
+            case Tensor() if node.name in self._dotted:
+                return dict.fromkeys(self._dots, frozenset([node.name]))
+            case Tensor() | Position():
                 return self.whole(node.axes)
-            case "broadcast":
-                return dict(node.attr)
-        extent = merged(self._known[arg] for arg in node.args)
-        if node.op in ("reduce", "scatter"):
-            return without(extent, set(node.attr[1]) - node.axes)
-        return extent
+            case Broadcast():
+                return dict(node.extent)
+        return without(merged(self._known[arg] for arg in node.args), node.summed)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from codegen.formula.graph import Node
+from codegen.ir.graph import Node
+from codegen.ir.nodes import Const
 
 LEAST, MOST = -(2**63), 2**63 - 1
 
 
 def exact(key: str, operands: Sequence[Node]) -> int | None:
     """The value of a primitive that can overflow, or one that is out of range as well."""
-    if not all(node.op == "const" and node.kind == "int" for node in operands):
+    values = [
+        int(n.value) for n in operands if isinstance(n, Const) and n.kind == "int"
+    ]
+    if len(values) < len(operands):
         return None
-    match key, [int(node.attr) for node in operands]:
+    match key, values:
         case "add", [a, b]:
             return a + b
         case "sub", [a, b]:

@@ -10,11 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from codegen.formula.graph import Node, walk
-from codegen.formula.primitive import Typing
-from codegen.formula.primitives import PRIMITIVES
-
-_KEEP_THE_KIND = ("where", "branch", "stack", "index", "scatter", "detach", "broadcast")
+from codegen.ir.graph import Node, walk
+from codegen.ir.nodes import Apply, Bits, Cast, Const, Convert
 
 
 class Choice(NamedTuple):
@@ -34,11 +31,13 @@ def deciding(roots: Iterable[Node], open_kinds: Mapping[Node, Choice]) -> Choice
         choice = next((depends[arg] for arg in node.args if arg in depends), None)
         if choice is None:
             continue
-        if node.op == "bits" or (node.op in ("convert", "cast") and node.kind == "int"):
+        if isinstance(node, Bits) or (
+            isinstance(node, Convert | Cast) and node.kind == "int"
+        ):
             return choice
         floats = [arg for arg in node.args if arg.kind == "float"]
-        if _takes_integers(node) and all(a in depends or _is_whole(a) for a in floats):
-            divides = node.op == "apply" and PRIMITIVES[node.attr].divisor
+        if node.keeps_integers and all(a in depends or _is_whole(a) for a in floats):
+            divides = isinstance(node, Apply) and node.primitive.divisor
             if divides or any(map(_holds_integer_tensor, floats)):
                 return choice
             if node.kind == "float":
@@ -46,19 +45,12 @@ def deciding(roots: Iterable[Node], open_kinds: Mapping[Node, Choice]) -> Choice
     return next((depends[root] for root in roots if root in depends), None)
 
 
-def _takes_integers(node: Node) -> bool:
-    if node.op == "apply":
-        typing = PRIMITIVES[node.attr].typing
-        return typing in (Typing.NUMERIC, Typing.ORDERED, Typing.COMPARE)
-    if node.op == "reduce":
-        return node.attr[0] in ("sum", "prod", "amax", "amin", "argmax", "argmin")
-    return node.op in _KEEP_THE_KIND
-
-
 def _is_whole(node: Node) -> bool:
     """Whether this float may have been written as an integer."""
-    return node.op == "convert" or (node.op == "const" and node.attr.is_integer())
+    if isinstance(node, Const):
+        return float(node.value).is_integer()
+    return isinstance(node, Convert)
 
 
 def _holds_integer_tensor(node: Node) -> bool:
-    return node.op == "convert" and node.args[0].kind == "int" and not node.uniform
+    return isinstance(node, Convert) and node.args[0].kind == "int" and not node.uniform

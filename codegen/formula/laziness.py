@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from codegen.formula.graph import Node
+from codegen.ir.graph import Node
+from codegen.ir.nodes import Branch
 
 
 def is_lazy(node: Node) -> bool:
-    return node.op == "branch" and node.args[0].uniform
+    return isinstance(node, Branch) and node.args[0].uniform
 
 
 def sure_needs(order: Sequence[Node]) -> Mapping[Node, int]:

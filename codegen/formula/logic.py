@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from codegen.formula.effort import spend
-from codegen.formula.graph import Node, rewrite, walk
-from codegen.formula.nodes import FALSE, negate, rebuild
+from codegen.ir.build import FALSE, negate, rebuild
+from codegen.ir.effort import spend
+from codegen.ir.graph import Node, rewrite, walk
+from codegen.ir.nodes import Apply, Choice, Const, Convert
 
 _CONNECTIVES = {"logical_and", "logical_or", "logical_not", "eq", "ne"}
 _CONNECTIVES |= {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"}
@@ -17,23 +18,23 @@ _STEPS = 2000
 
 def _operands(node: Node) -> Sequence[Node]:
     """The truth values that a connective joins; nothing for an atom."""
-    if node.op in ("branch", "where"):
+    if isinstance(node, Choice):
         return node.args
-    if node.op != "apply" or node.attr not in _CONNECTIVES:
+    if not isinstance(node, Apply) or node.key not in _CONNECTIVES:
         return ()
-    args = [arg.args[0] if arg.op == "convert" else arg for arg in node.args]
+    args = [arg.args[0] if isinstance(arg, Convert) else arg for arg in node.args]
     return args if all(arg.kind == "bool" for arg in args) else ()
 
 
 def _evaluate(node: Node, known: dict[Node, bool | None]) -> bool | None:
-    if node.op == "const":
-        return bool(node.attr)
+    if isinstance(node, Const):
+        return bool(node.value)
     values = [known.get(operand) for operand in _operands(node)]
     if not values:
         return known.get(node)
-    if node.op != "apply":
+    if not isinstance(node, Apply):
         return None if values[0] is None else values[1 if values[0] else 2]
-    name = node.attr.rpartition("_")[2]
+    name = node.key.rpartition("_")[2]
     if name in ("and", "or") and (name == "or") in values:
         return name == "or"
     if None in values:
@@ -62,7 +63,9 @@ def possible(facts: Sequence[Node], claim: Node) -> bool:
             if any(node in relevant for node in structure):
                 relevant.update(dict.fromkeys(structure))
     goals = [fact for fact in structures if fact in relevant]
-    atoms = [node for node in relevant if node.op != "const" and not _operands(node)]
+    atoms = [
+        node for node in relevant if not isinstance(node, Const) and not _operands(node)
+    ]
     pending: list[tuple[bool, ...]] = [()]
     for _ in range(_STEPS):
         if not pending:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from codegen.errors import Location
-from codegen.formula.graph import Axes, Node
+from codegen.ir.graph import Axes, Node
 from codegen.spec.model import Argument, Entry
 from runtime.dtypes import DTYPES, FAMILIES, Kind
 

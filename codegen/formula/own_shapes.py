@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from codegen.formula import nodes
 from codegen.formula.extents import holders_of, unbroadcast
-from codegen.formula.graph import Axes, Node, walk
 from codegen.formula.op import Op, Requirement, Selector
 from codegen.formula.scope import Scope
 from codegen.formula.values import Undecided
+from codegen.ir import build
+from codegen.ir.graph import Axes, Node, walk
+from codegen.ir.nodes import Branch, Present
 
 
 def refusal_to_broadcast(op: Op, selectors: Sequence[Selector]) -> Requirement:
@@ -22,15 +23,11 @@ def refusal_to_broadcast(op: Op, selectors: Sequence[Selector]) -> Requirement:
     conditions = []
     for each in selectors:
         optional = [op.arguments[name].optional for name in each.within]
-        given = (
-            nodes.any_of(map(nodes.present, each.within))
-            if all(optional)
-            else nodes.TRUE
-        )
-        conditions.append(nodes.any_of([nodes.negate(given), unbroadcast([each])]))
+        given = build.any_of(map(Present, each.within)) if all(optional) else build.TRUE
+        conditions.append(build.any_of([build.negate(given), unbroadcast([each])]))
     names = ", ".join(sorted({name for each in selectors for name in each.within}))
     return Requirement(
-        nodes.all_of(conditions),
+        build.all_of(conditions),
         f"with `...` for a pattern, {names} must have the shape of the others; name their axes",
     )
 
@@ -68,13 +65,13 @@ def _within(scope: Scope, holders: frozenset[str]) -> tuple[str, ...]:
 
 
 def _is_absent(scope: Scope, name: str) -> bool:
-    absent = nodes.negate(nodes.present(name))
+    absent = build.negate(Present(name))
     return scope.arguments[name].optional and scope.certain(absent)
 
 
 def _want(scope: Scope, selector: Selector) -> None:
     scope.wanted_selectors[selector] = None
-    if selector.within and scope.unbroadcast is not nodes.TRUE:
+    if selector.within and scope.unbroadcast is not build.TRUE:
         if not scope.narrowed and scope.unbroadcast not in scope.facts:
             raise Undecided(scope.unbroadcast)
 
@@ -86,16 +83,16 @@ def _decide_arms(scope: Scope, root: Node) -> None:
     doubts: dict[Node, frozenset[str]] = {}
     for node in walk([root]):
         sure[node] = held = holders_of(scope.extents.of(node))
-        if held and node.op == "branch" and node.args[0].uniform:
+        if held and isinstance(node, Branch) and node.args[0].uniform:
             test, a, b = node.args
             sure[node] &= sure[a] | _absent_if(scope, test)
-            sure[node] &= sure[b] | _absent_if(scope, nodes.negate(test))
+            sure[node] &= sure[b] | _absent_if(scope, build.negate(test))
             doubts[test] = held.difference(sure[node]).union(doubts.get(test, ()))
         elif below := [arg for arg in node.args if scope.extents.of(arg)]:
             sure[node] &= frozenset[str]().union(*(sure[arg] for arg in below))
     doubtful = holders_of(scope.extents.of(root)) - sure[root]
     for test, names in doubts.items():
-        if names & doubtful and {test, nodes.negate(test)}.isdisjoint(scope.facts):
+        if names & doubtful and {test, build.negate(test)}.isdisjoint(scope.facts):
             raise Undecided(test)
 
 

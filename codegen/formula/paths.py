@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from codegen import limits
-from codegen.formula import logic, nodes, statements
+from codegen.formula import logic, statements
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
-from codegen.formula.graph import Node
 from codegen.formula.kinds import Choice, deciding
 from codegen.formula.op import (
     Decision,
@@ -31,6 +30,10 @@ from codegen.formula.results import declared_results, read_results
 from codegen.formula.scope import Scope
 from codegen.formula.syntax import FormulaError, Source
 from codegen.formula.values import Broken, Maybe, Reported, Undecided, UndecidedKind
+from codegen.ir import build
+from codegen.ir.folds import SUM
+from codegen.ir.graph import Node
+from codegen.ops.reduce import reduced
 from codegen.spec.model import Entry
 
 T = TypeVar("T")
@@ -48,7 +51,7 @@ class Way(NamedTuple):
     requirements: tuple[Requirement, ...] = ()
 
     def given(self, choice: Choice, holds: bool) -> Way:
-        fact = choice.condition if holds else nodes.negate(choice.condition)
+        fact = choice.condition if holds else build.negate(choice.condition)
         kind = [(choice.condition, holds)] if choice.refusal else []
         return self._replace(
             facts=(*self.facts, fact), integers=(*self.integers, *kind)
@@ -209,7 +212,7 @@ class Explorer:
             if shapes.differentiable(result.type.dtype):
                 tensors[grad] = gradient_name(text.value)
             for variable, tensor in tensors.items():
-                scope.variables[variable] = node = nodes.tensor(tensor, kind, axes)
+                scope.variables[variable] = node = build.tensor(tensor, kind, axes)
                 if result.extent is not None:
                     scope.extents.declare(node, result.extent)
         return scope
@@ -230,6 +233,6 @@ class Explorer:
                 f"this has the axes {describe_axes(node.axes, shapes)}, but `{name}` has "
                 f"{describe_axes(type.axes, shapes)}; sum over the others",
             )
-        node = nodes.convert(node, "float")
+        node = build.convert(node, "float")
         broadcast = node.axes - scope.narrowed.get(name, type).axes
-        return nodes.reduce("sum", node, sorted(broadcast)) if broadcast else node
+        return reduced(SUM, node, sorted(broadcast)) if broadcast else node

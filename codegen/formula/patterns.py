@@ -7,13 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from codegen import limits
 from codegen.formula.op import EMPTY_AXIS, Axis, Item, Selector, Shapes, TensorType
-from codegen.formula.syntax import Source
 from codegen.spec import model
-
-_TAKE_AXES = {"sum", "mean", "var", "prod", "norm", "amax", "amin", "argmax", "argmin"}
-_TAKE_AXES |= {"std", "logsumexp", "any", "all", "softmax", "log_softmax"}
 
 
 def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
@@ -25,34 +20,6 @@ def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
                 yield item
 
 
-def positional_keepdim(call: ast.Call) -> ast.expr | None:
-    """The last of `sum(x, dim, keepdim)`. Torch's `var`, `std` and `norm` differ there."""
-    match call:
-        case ast.Call(
-            func=ast.Name(
-                id="var" | "std" | "norm" | "softmax" | "log_softmax" | "size"
-            )
-        ):
-            return None
-        case ast.Call(
-            args=[_, _, ast.Name(id="keepdim") | ast.Constant(value=bool()) as last]
-        ):
-            return last
-    return None
-
-
-def axis_expressions(call: ast.Call) -> list[ast.expr]:
-    """What stands in the places of a call that take axes."""
-    name = call.func.id if isinstance(call.func, ast.Name) else ""
-    if name not in (*_TAKE_AXES, "size", "arange"):
-        return []
-    given = call.args[1:] if name in _TAKE_AXES else call.args
-    given = [place for place in given if place is not positional_keepdim(call)]
-    given = [*given, *(k.value for k in call.keywords if k.arg == "dim")]
-    nested = (e.elts if isinstance(e, ast.Tuple | ast.List) else [e] for e in given)
-    return [expression for group in nested for expression in group]
-
-
 def integer_literal(expression: ast.expr) -> int | None:
     match expression:
         case ast.Constant(value=int(value)) if not isinstance(value, bool):
@@ -60,26 +27,6 @@ def integer_literal(expression: ast.expr) -> int | None:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(value))):
             return -value
     return None
-
-
-def read_selectors(entry: model.Entry, sources: Sequence[Source]) -> list[Selector]:
-    types = {a.name.value: a.type for a in entry.signature.arguments}
-    found: dict[str | int, None] = {}
-    for source in sources:
-        nodes = (n for statement in source.statements for n in ast.walk(statement))
-        for call in (node for node in nodes if isinstance(node, ast.Call)):
-            for place in axis_expressions(call):
-                literal = integer_literal(place)
-                if literal is not None and abs(literal) <= 64:
-                    found[literal] = None
-                elif isinstance(place, ast.Name):
-                    if types.get(place.id) in ("int", "SymInt", "int[]"):
-                        found[place.id] = None
-                if len(found) > limits.DIMS:
-                    raise source.error(
-                        place, f"an op may have at most {limits.DIMS} `dim`s"
-                    )
-    return [Selector(dim) for dim in found]
 
 
 def _dots(selectors: Sequence[Selector]) -> list[Axis]:

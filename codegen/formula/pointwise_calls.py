@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 
-from codegen.formula import nodes
 from codegen.formula.binding import bind
 from codegen.formula.expressions import NONE, Evaluator
-from codegen.formula.graph import Node, make
-from codegen.formula.primitive import Primitive
-from codegen.formula.primitives import PRIMITIVES
 from codegen.formula.syntax import FormulaError
 from codegen.formula.values import Maybe, StringArgument, Undecided, Value
+from codegen.ir import build
+from codegen.ir.graph import Node
+from codegen.ir.nodes import Present, TextIs
+from codegen.ir.primitive import Primitive
+from codegen.ir.primitives import PRIMITIVES
 
 
 def _rows_by_name() -> dict[str, list[Primitive]]:
@@ -62,17 +63,17 @@ def _operand(
 ) -> Node:
     default = ast.literal_eval(row.parameters[name] or "None")
     if default is not None and isinstance(value, Maybe) and not value.unassigned:
-        value = evaluator.or_else(value, nodes.const(default))
+        value = evaluator.or_else(value, build.const(default))
     return evaluator.computable(at, evaluator.node(at, value))
 
 
 def _is_given(evaluator: Evaluator, value: Value) -> Node:
     if isinstance(value, StringArgument):
         optional = evaluator.scope.arguments[value.name].optional
-        return nodes.present(value.name) if optional else nodes.TRUE
+        return Present(value.name) if optional else build.TRUE
     if isinstance(value, Maybe) and not value.unassigned:
         return value.given
-    return nodes.TRUE
+    return build.TRUE
 
 
 def _fits(evaluator: Evaluator, row: Primitive, given: Mapping[str, Value]) -> Node:
@@ -85,14 +86,14 @@ def _fits(evaluator: Evaluator, row: Primitive, given: Mapping[str, Value]) -> N
             continue
         wanted = row.fixed[name]
         if isinstance(value, StringArgument) and wanted is not None:
-            same = make("text_is", "bool", attr=(value.name, wanted))
+            same: Node = TextIs(value.name, str(wanted))
         else:
-            same = nodes.const(isinstance(value, str) and value == wanted)
+            same = build.const(isinstance(value, str) and value == wanted)
         is_default = default == repr(wanted)
         conditions.append(
-            nodes.any_of([same, nodes.negate(is_given)]) if is_default else same
+            build.any_of([same, build.negate(is_given)]) if is_default else same
         )
-    return nodes.all_of(conditions)
+    return build.all_of(conditions)
 
 
 def _words(rows: Sequence[Primitive]) -> dict[str, list[str]]:

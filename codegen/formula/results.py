@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from codegen.formula import nodes, own_shapes
+from codegen.formula import own_shapes
 from codegen.formula.expressions import Evaluator
-from codegen.formula.graph import Node
 from codegen.formula.op import EMPTY_AXIS, Item, Result, Shapes, TensorType
 from codegen.formula.patterns import describe_axes, selected_axis
 from codegen.formula.statements import NO_RETURN, Returned
 from codegen.formula.values import Empty, Selection, Value
+from codegen.ir import build
+from codegen.ir.graph import Node
 from codegen.spec.model import Entry
 
 _DEFAULT_DTYPES = {"bool": "bool", "int": "int64", "float": "float"}
@@ -68,7 +69,7 @@ def _result(
         return Result(TensorType(dtype, (Item("one", (EMPTY_AXIS,)),)), None)
     node = value.value if isinstance(value, Selection) else evaluator.node(at, value)
     dtype = _dtype(evaluator, name, at, node, declared)
-    node = nodes.stored_as(node, dtype, shapes.kind(dtype))
+    node = build.stored_as(node, dtype, shapes.kind(dtype))
     if isinstance(value, Selection):
         if name in shapes.declared_results:
             raise evaluator.error(

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from codegen.errors import Location
-from codegen.formula import logic, nodes
+from codegen.formula import logic
 from codegen.formula.extents import Extents, unbroadcast
-from codegen.formula.graph import Fault, Names, Node, make, tensors_read, walk
 from codegen.formula.kinds import Choice
 from codegen.formula.op import Requirement, Selector, Shapes
 from codegen.formula.patterns import narrowed_types
@@ -20,6 +19,9 @@ from codegen.formula.values import (
     StringArgument,
     Value,
 )
+from codegen.ir import build
+from codegen.ir.graph import Names, Node, tensors_read, walk
+from codegen.ir.nodes import Bits, Cast, Fault, IsInteger, Present, Scalar, Tensor
 from codegen.spec.model import Entry
 from runtime.dtypes import Kind
 
@@ -48,7 +50,7 @@ class Scope:
         self.integer_powers = False
         self.extents = Extents(shapes)
         self.unbroadcast = unbroadcast(shapes.selectors)
-        is_broadcast = nodes.negate(self.unbroadcast) in facts
+        is_broadcast = build.negate(self.unbroadcast) in facts
         self.narrowed = narrowed_types(shapes) if is_broadcast else {}
         # The selectors that would give each value the shape that it has in torch.
         self.wanted_selectors: dict[Selector, None] = {}
@@ -79,18 +81,19 @@ class Scope:
             return StringArgument(name)
         if argument.type == "int[]":
             return DimList(name)
+        node: Node
         if argument.type == "Tensor":
             type = self.narrowed.get(name) or self.shapes.arguments[name]
-            node = nodes.tensor(name, self.shapes.kind(type.dtype), type.axes)
+            node = build.tensor(name, self.shapes.kind(type.dtype), type.axes)
         elif argument.type == "Scalar":
-            is_integer = make("is_integer", "bool", attr=name)
+            is_integer = IsInteger(name)
             kind: Kind = "int" if self.integers.get(is_integer) else "float"
-            node = make("scalar", kind, attr=name)
+            node = Scalar(name, kind)
             if is_integer not in self.integers:
                 self.open_kinds[node] = Choice(is_integer, f"{name} must be an integer")
         else:
-            node = make("scalar", _SCALAR_KINDS[argument.type], attr=name)
-        return Maybe(node, nodes.present(name)) if argument.optional else node
+            node = Scalar(name, _SCALAR_KINDS[argument.type])
+        return Maybe(node, Present(name)) if argument.optional else node
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -114,10 +117,10 @@ class Scope:
             self.guards.pop()
 
     def _unless_skipped(self, ok: Node) -> Node:
-        return nodes.any_of([nodes.negate(nodes.all_of(self.guards)), ok])
+        return build.any_of([build.negate(build.all_of(self.guards)), ok])
 
     def checked(self, node: Node, ok: Node, fault: Fault) -> Node:
-        return nodes.check(node, self._unless_skipped(ok), fault)
+        return build.check(node, self._unless_skipped(ok), fault)
 
     def require(self, ok: Node, message: str, index_error: bool = False) -> None:
         requirement = Requirement(self._unless_skipped(ok), message, index_error)
@@ -145,25 +148,20 @@ class Scope:
         return self._dtypes[root]
 
     def _own_dtype(self, node: Node) -> str | None:
-        if node.op == "tensor":
-            type = self.shapes.arguments.get(node.attr)
-            keeps = type is not None and (type.dtype == "any" or node.kind == "int")
-            return f"@{node.attr}" if keeps else None
-        if node.op == "cast":
-            return str(node.attr)
-        if node.op == "bits":
-            return f"@{node.attr}"
-        if node.op in ("index", "detach", "broadcast"):
-            return self._dtypes[node.args[0]]
-        if node.op in ("where", "branch", "stack"):
-            items = node.args if node.op == "stack" else node.args[1:]
-            found = [self._dtypes[i] for i in items if i.op == "bits" or not i.uniform]
-            classes = {dtype and self.shapes.dtype_class(dtype) for dtype in found}
-            alike = len(classes) == 1 and classes.isdisjoint(
-                ["index", "float", "param"]
-            )
-            return found[0] if alike or len(set(found)) == 1 else None
-        return None
+        match node:
+            case Tensor():
+                type = self.shapes.arguments.get(node.name)
+                keeps = type is not None and (type.dtype == "any" or node.kind == "int")
+                return f"@{node.name}" if keeps else None
+            case Cast():
+                return node.dtype
+            case Bits():
+                return f"@{node.name}"
+        items = (i for i in node.moved if isinstance(i, Bits) or not i.uniform)
+        found = [self._dtypes[item] for item in items]
+        classes = {dtype and self.shapes.dtype_class(dtype) for dtype in found}
+        alike = len(classes) == 1 and classes.isdisjoint(["index", "float", "param"])
+        return found[0] if alike or len(set(found)) == 1 else None
 
     def any_source(self, node: Node) -> str | None:
         """The `any` argument whose elements `node` holds."""

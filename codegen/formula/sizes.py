@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from codegen.formula import nodes
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
-from codegen.formula.graph import Axes, Node, walk
 from codegen.formula.op import Shapes, Tie
 from codegen.formula.patterns import named_axes, with_axes
 from codegen.formula.scope import Scope
 from codegen.formula.syntax import FormulaError, Source
 from codegen.formula.values import Reported, Undecided
+from codegen.ir import build
+from codegen.ir.graph import Axes, Node, find
+from codegen.ir.nodes import Apply, Const, Size
 from codegen.spec.model import Entry
 
 
 def sizes_used(node: Node) -> Axes:
-    return frozenset(a for n in walk([node]) if n.op == "size" for a in n.attr)
+    return frozenset(axis for size in find(Size, [node]) for axis in size.of)
 
 
 def read_ties(
@@ -33,12 +34,12 @@ def read_ties(
         scope.errors, scope.integer_powers = errors, True
         with scope.attempt():
             size = _size(Evaluator(scope, source, evaluate_call))
-            if size.op == "const":
+            if isinstance(size, Const):
                 axis = shapes.axes[name]
-                if size.attr < 0 or axis.fixed not in (None, size.attr):
-                    message = f"`{name}` cannot have the size {size.attr}"
+                if size.value < 0 or axis.fixed not in (None, size.value):
+                    message = f"`{name}` cannot have the size {size.value}"
                     raise source.error(None, message)
-                shapes = with_axes(shapes, [replace(axis, fixed=size.attr)])
+                shapes = with_axes(shapes, [replace(axis, fixed=int(size.value))])
             ties.append(Tie(name, size, " ".join(text.value.split())))
     if len(ties) < len(tied):
         raise Reported
@@ -59,18 +60,18 @@ def _size(evaluator: Evaluator) -> Node:
 def _inverses(tie: Tie) -> Iterator[Tie]:
     """`B = O - 1` for `O = B + 1`, so that either size gives the other."""
     undo = {"add": "sub", "sub": "add", "mul": "floor_divide"}
-    pending = [(tie.size, nodes.size([tie.axis]))]
+    pending = [(tie.size, build.size([tie.axis]))]
     while pending:
         node, value = pending.pop()
-        if node.op == "size" and len(node.attr) == 1:
-            yield Tie(node.attr[0], value, f"what {tie.axis}={tie.source} implies")
-        elif node.op == "apply" and node.attr in undo:
+        if isinstance(node, Size) and len(node.of) == 1:
+            yield Tie(node.of[0], value, f"what {tie.axis}={tie.source} implies")
+        elif isinstance(node, Apply) and node.key in undo:
             left, right = node.args
-            pending.append((left, nodes.apply(undo[node.attr], value, right)))
-            if node.attr == "sub":
-                pending.append((right, nodes.apply("sub", left, value)))
+            pending.append((left, build.apply(undo[node.key], value, right)))
+            if node.key == "sub":
+                pending.append((right, build.apply("sub", left, value)))
             else:
-                pending.append((right, nodes.apply(undo[node.attr], value, left)))
+                pending.append((right, build.apply(undo[node.key], value, left)))
 
 
 def _known(shapes: Shapes, ties: Sequence[Tie]) -> set[str]:

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Collection, Iterator
 
 from codegen.errors import nearest
-from codegen.formula import advice, nodes
-from codegen.formula.calls import FUNCTION_NAMES
-from codegen.formula.patterns import axis_expressions
+from codegen.formula import advice
+from codegen.formula.calls import FUNCTION_NAMES, dim_places
 from codegen.formula.statements import assigned_names
 from codegen.formula.syntax import FormulaError, Source
+from codegen.ir import build
 
 
 def unknown_names(
@@ -18,7 +18,7 @@ def unknown_names(
 ) -> Iterator[FormulaError]:
     """Where `axes` could not be read, only a name that looks misspelt counts."""
     assigned = [name for line in source.statements for name in assigned_names(line)]
-    known = dict.fromkeys([*variables, *assigned, *(axes or ()), *nodes.CONSTANTS])
+    known = dict.fromkeys([*variables, *assigned, *(axes or ()), *build.CONSTANTS])
     # What these hold is judged by the call or the attribute around them.
     no_values: set[ast.AST] = set()
     places_of_axes: set[ast.AST] = set()
@@ -26,7 +26,7 @@ def unknown_names(
         match node:
             case ast.Call(func=ast.Name(id=name) as function) if node not in no_values:
                 no_values.add(function)
-                places_of_axes.update(axis_expressions(node))
+                places_of_axes.update(dim_places(node))
                 if name not in FUNCTION_NAMES and name not in assigned:
                     message = advice.for_function(name, FUNCTION_NAMES)
                     yield source.error(function, message)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from codegen.errors import suggestion
-from codegen.formula import nodes
 from codegen.formula.expressions import NONE, OPERATORS, Evaluator
-from codegen.formula.graph import Node
 from codegen.formula.patterns import describe_axes
 from codegen.formula.values import Broken, Maybe, Reported, Undecided, Value
+from codegen.ir import build
+from codegen.ir.graph import Node
 from runtime.dtypes import DTYPES
 
 NO_RETURN = "the formula can end here without a value; add a `return`"
@@ -131,7 +131,7 @@ def _if(evaluator: Evaluator, statement: ast.If) -> ast.Return | None:
     before, passes, arms = scope.variables, scope.passes, []
     for holds, block in (
         (test, statement.body),
-        (nodes.negate(test), statement.orelse),
+        (build.negate(test), statement.orelse),
     ):
         scope.variables = dict(before)
         with scope.assuming(holds):
@@ -169,7 +169,7 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
     scope = evaluator.scope
     match target:
         case ast.Name(id=name):
-            if name in scope.shapes.axes or name in nodes.CONSTANTS:
+            if name in scope.shapes.axes or name in build.CONSTANTS:
                 what = "an axis" if name in scope.shapes.axes else "a constant"
                 raise evaluator.error(
                     target, f"`{name}` is {what}; choose another name"
@@ -219,9 +219,9 @@ def _write(evaluator: Evaluator, owner: ast.Name, at: ast.expr, node: Node) -> N
     node = evaluator.alike(at, [old, node])[1]
     dtype = scope.shapes.arguments[name].dtype
     dtype = dtype if dtype in DTYPES else f"@{name}"
-    scope.writes[name] = nodes.stored_as(node, dtype, old.kind)
+    scope.writes[name] = build.stored_as(node, dtype, old.kind)
     scope.variables[name] = scope.extents.shaped(
-        nodes.convert(node, old.kind), scope.extents.of(old), old.axes
+        build.convert(node, old.kind), scope.extents.of(old), old.axes
     )
     if node.args:
         scope.names.setdefault(node, f"new_{name}")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from codegen.formula.graph import Node
 from codegen.formula.kinds import Choice
+from codegen.ir.graph import Node
 
 
 @dataclass(frozen=True)

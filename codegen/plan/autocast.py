@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from codegen.formula.graph import walk
 from codegen.formula.op import Op, Path, Result
+from codegen.ir.graph import walk
+from codegen.ops.reduce import Reduction
 
 
 def widened_results(op: Op, path: Path) -> tuple[bool, ...]:
@@ -14,6 +15,8 @@ def widened_results(op: Op, path: Path) -> tuple[bool, ...]:
             return False
         axes = result.type.axes
         smaller = any(axes < type.axes for type in op.shapes.arguments.values())
-        return smaller and any(node.op == "reduce" for node in walk([result.value]))
+        return smaller and any(
+            isinstance(node, Reduction) for node in walk([result.value])
+        )
 
     return tuple(map(is_widened, path.results))

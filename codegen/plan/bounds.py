@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from codegen import limits
-from codegen.formula.effort import spend
-from codegen.formula.graph import Node, walk
 from codegen.formula.laziness import is_lazy, sure_needs
+from codegen.ir.effort import spend
+from codegen.ir.graph import Node, walk
 from codegen.plan.model import Plan
 
 # Writing and formatting a line of Python takes as long as this many steps, or longer.

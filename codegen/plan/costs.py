@@ -1,4 +1,4 @@
-"""Finds the values that are dear enough to compute once and not again."""
+"""Finds the values that are expensive enough to compute once and not again."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from codegen.formula import nodes
-from codegen.formula.graph import NO_AXES, Axes, Node, walk
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir import build
+from codegen.ir.graph import NO_AXES, Axes, Node, walk
+from codegen.ir.kernel_nodes import Loop
+from codegen.ir.nodes import Apply, Choice, Const
 
-DEAR = 8
+EXPENSIVE = 8
 _NOTABLE = 3
 _LOOP_COST = 64
 
@@ -21,26 +22,26 @@ def cost(root: Node, varies: Callable[[Node], bool]) -> int:
 
 
 def own_cost(node: Node) -> int:
-    if node.op == "apply":
-        return PRIMITIVES[node.attr].cost
-    return _LOOP_COST if node.op == "loop" else int(node.op in ("where", "branch"))
+    if isinstance(node, Apply):
+        return node.primitive.cost
+    return _LOOP_COST if isinstance(node, Loop) else int(isinstance(node, Choice))
 
 
 def hoisted_axes(roots: Sequence[Node], space: Sequence[str]) -> Axes:
     """The axes that a map should keep, so that most work happens once a row.
 
-    Keeping the innermost axis makes the kernel walk down columns, which only a dear
+    Keeping the innermost axis makes the kernel walk down columns, which only an expensive
     value repays.
     """
     saved: Counter[Axes] = Counter()
     for node in walk(roots):
         if node.axes < set(space):
             saved[node.axes] += own_cost(node)
-        elif node.op == "apply" and node.attr == "div":
-            saved[node.args[1].axes] += DEAR
+        elif build.applies(node, "div"):
+            saved[node.args[1].axes] += EXPENSIVE
     gains = {
         axes: sum(cost for part, cost in saved.items() if part and part <= axes)
-        - (DEAR if space[-1] in axes else _NOTABLE)
+        - (EXPENSIVE if space[-1] in axes else _NOTABLE)
         for axes in saved
         if axes < set(space)
     }
@@ -50,8 +51,8 @@ def hoisted_axes(roots: Sequence[Node], space: Sequence[str]) -> Axes:
 
 def divide_by_constant(dividend: Node, divisor: Node) -> Node:
     """A division whose reciprocal is computed outside the pass. It rounds the same."""
-    if divisor.op == "const" and abs(math.frexp(divisor.attr)[0]) == 0.5:
-        if 2.0**-100 < abs(divisor.attr) < 2.0**100:
-            return nodes.apply("mul", dividend, nodes.const(1 / divisor.attr))
-    reciprocal = nodes.apply("div", nodes.const(1.0), divisor)
-    return nodes.apply("_divide_by", dividend, divisor, reciprocal)
+    if isinstance(divisor, Const) and abs(math.frexp(divisor.value)[0]) == 0.5:
+        if 2.0**-100 < abs(divisor.value) < 2.0**100:
+            return build.apply("mul", dividend, build.const(1 / divisor.value))
+    reciprocal = build.apply("div", build.const(1.0), divisor)
+    return build.apply("_divide_by", dividend, divisor, reciprocal)

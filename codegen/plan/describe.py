@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from codegen.formula import nodes
-from codegen.formula.graph import walk
 from codegen.formula.op import Decision, Op, TensorType
 from codegen.formula.patterns import describe_axes
-from codegen.formula.show import show
+from codegen.ir import build
+from codegen.ir.graph import walk
+from codegen.ir.kernel_nodes import Load
+from codegen.ir.show import show
 from codegen.plan.model import Plan, PlannedPath, Program, Repeat, Stage, Step
 
 _VERBS = {"map": "maps", "scatter": "scatters", "select": "selects from"}
@@ -34,7 +35,7 @@ def describe_stage(op: Op, stage: Stage) -> str:
 
 def describe_repeat(op: Op, repeat: Repeat) -> str:
     along = describe_axes(repeat.along, op.shapes)
-    return f"the {repeat.how} over {repeat.axis} is recomputed for every position of {along}"
+    return f"the {repeat.fold.name} over {repeat.axis} is recomputed for every position of {along}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -50,12 +51,12 @@ def _step(stage: Stage, step: Step) -> str:
     used = walk(value for effect in step for value in effect.values)
     stores = ("store", "scatter", "append", "take")
     totals = Counter(
-        str(stage.slots[effect.target].how) if effect.action != "count" else "count"
+        str(stage.slots[effect.target].fold) if effect.action != "count" else "count"
         for effect in step
         if effect.action in ("accumulate", "count")
     )
     parts = {
-        "reads": names([node.attr for node in used if node.op == "load"]),
+        "reads": names([node.number for node in used if isinstance(node, Load)]),
         "takes": ", ".join(counted(count, how) for how, count in totals.items()),
         "writes": names([effect.target for effect in step if effect.action in stores]),
     }
@@ -112,7 +113,7 @@ def _leaves(
         return
     condition = decision.condition
     yield from _leaves(decision.then, *when, show(condition))
-    yield from _leaves(decision.otherwise, *when, show(nodes.negate(condition)))
+    yield from _leaves(decision.otherwise, *when, show(build.negate(condition)))
 
 
 def explain(plan: Plan) -> str:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from codegen.formula import nodes
-from codegen.formula.graph import Node
 from codegen.formula.op import Shapes
+from codegen.ir import build
+from codegen.ir.folds import SUM
+from codegen.ir.graph import Node
+from codegen.ops.reduce import Reduce
 from codegen.plan.grouping import Group
 
 # Each thread keeps a row of partial sums, which must stay in its cache.
@@ -34,7 +36,7 @@ def crossing(groups: Sequence[Group], shapes: Shapes) -> tuple[Group, Group] | N
 
 def _only_sums(group: Group) -> bool:
     sums = all(
-        (node.attr[0], node.kind, number) == ("sum", "float", 0)
+        isinstance(node, Reduce) and (node.fold, node.kind, number) == (SUM, "float", 0)
         for node, number in group.produces.items()
     )
     return sums and all(store.space == group.kept for store in group.stores)
@@ -47,13 +49,13 @@ def _independent(along: Group, across: Group, groups: Sequence[Group]) -> bool:
 
 
 def worthwhile(along: Group, across: Group, guards: Mapping[Group, Node]) -> Node:
-    length, rows = nodes.size(along.looped), nodes.size(along.kept)
-    return nodes.all_of(
+    length, rows = build.size(along.looped), build.size(along.kept)
+    return build.all_of(
         [
             guards[along],
             guards[across],
-            nodes.apply("ge", length, nodes.const(_SHORTEST_ROW)),
-            nodes.apply("le", length, nodes.const(_LONGEST_ROW)),
-            nodes.apply("ge", rows, nodes.const(_FEWEST_ROWS)),
+            build.apply("ge", length, build.const(_SHORTEST_ROW)),
+            build.apply("le", length, build.const(_LONGEST_ROW)),
+            build.apply("ge", rows, build.const(_FEWEST_ROWS)),
         ]
     )

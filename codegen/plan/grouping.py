@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeGuard
 
-from codegen.formula.effort import spend
-from codegen.formula.graph import NO_AXES, Axes, Node, walk
-from codegen.plan.lower import Store
-
-# Values that a stage of their own must finish before anything can use them.
-PRODUCED = ("reduce", "scatter", "take")
+from codegen.ir.effort import spend
+from codegen.ir.graph import NO_AXES, Axes, Names, Node, rewrite, walk
+from codegen.ir.nodes import Tensor
+from codegen.ir.structural import Produced
+from codegen.ops.access import Gather
+from codegen.ops.reduce import Reduce, evaluate_over
+from codegen.passes.draft import Store, roots_of, with_roots
 
 
 def visible(roots: Iterable[Node]) -> list[Node]:
     """The nodes that computing `roots` takes, with produced values as leaves."""
-    return list(walk(roots, lambda node: node.op not in PRODUCED))
+    return list(walk(roots, lambda node: not isinstance(node, Produced)))
 
 
 @dataclass(eq=False)
 class Group:
     """A stage in the making. `produces` maps each value to the pass that ends it."""
 
-    kind: Literal["map", "reduce", "scatter", "select"]
+    kind: str
     kept: Axes
     looped: Axes
-    produces: dict[Node, int] = field(default_factory=dict)
+    produces: dict[Produced, int] = field(default_factory=dict)
     stores: list[Store] = field(default_factory=list)
     needs: list[Group] = field(default_factory=list)
     # Values that the last pass also sums across the rows.
@@ -35,8 +36,39 @@ class Group:
     @property
     def roots(self) -> list[Node]:
         inputs = [arg for node in self.produces for arg in node.args]
+        return inputs + roots_of([*self.stores, *self.spreads])
+
+    @property
+    def order(self) -> tuple[str, ...] | None:
+        """The looped axes, if they must be visited in this row-major order."""
+        orders = [node.order for node in self.produces]
+        orders += [store.axes for store in self.stores if store.mask]
+        return next(iter(orders), None)
+
+    def first_pass(self, roots: Sequence[Node]) -> int:
+        """The first pass in which `roots` can be computed."""
+        found = set(visible(roots))
+        return max(
+            (p + 1 for node, p in self.produces.items() if node in found), default=0
+        )
+
+    def rewritten(self, change: Callable[[Sequence[Node]], Sequence[Node]]) -> Group:
+        """With its graphs changed. It produces what its stores then need."""
         stores = [*self.stores, *self.spreads]
-        return inputs + [root for store in stores for root in store.roots]
+        roots = change(roots_of(stores))
+        changed, count = list(with_roots(stores, roots)), len(self.stores)
+        group = replace(
+            self, produces={}, stores=changed[:count], spreads=changed[count:]
+        )
+        for node in walk(roots):
+            if isinstance(node, Produced):
+                group.produces[node] = group.first_pass(node.args)
+        return group
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether more stores may join it."""
+        return self.order is None and all(node.shares_stage for node in self.produces)
 
     def upstream(self) -> list[Group]:
         """The groups that must run before this one, in an order that works."""
@@ -58,23 +90,18 @@ class Grouping:
         self.groups: list[Group] = []
         self.home: dict[Node, Group] = {}
         for node in walk(root for store in stores for root in store.roots):
-            if node.op in PRODUCED:
+            if isinstance(node, Produced):
                 self._produce(node)
 
     def ordered(self) -> list[Group]:
         return Group("map", NO_AXES, NO_AXES, needs=self.groups).upstream()
-
-    def first_pass(self, group: Group, roots: Sequence[Node]) -> int:
-        """The first pass of `group` in which `roots` can be computed."""
-        own = (group.produces[n] for n in visible(roots) if n in group.produces)
-        return max(own, default=-1) + 1
 
     def admits(self, group: Group, roots: Sequence[Node]) -> bool:
         for node in visible(roots):
             home = self.home.get(node)
             if home and home is not group and group in home.upstream():
                 return False
-            if node.op == "index" and node.args[0] in group.produces:
+            if isinstance(node, Gather) and node.args[0] in group.produces:
                 return False
         return True
 
@@ -95,7 +122,7 @@ class Grouping:
 
     def _benefit(self, group: Group, store: Store) -> int:
         fills = store.space == group.kept | group.looped
-        if group.kind not in ("map", "reduce") or not self.admits(group, store.roots):
+        if not group.is_shared or not self.admits(group, store.roots):
             return 0
         used = visible(store.roots)
         if any(node in group.produces for node in used):
@@ -105,28 +132,23 @@ class Grouping:
         if group.kind == "map":
             return 1
         large = {
-            node for node in used if node.op == "tensor" and node.axes == store.space
+            node
+            for node in used
+            if isinstance(node, Tensor) and node.axes == store.space
         }
         return 0 if large.isdisjoint(visible(group.roots)) else 2
 
-    def _produce(self, node: Node) -> None:
-        if node.op == "take":
-            group = Group("select", NO_AXES, node.axes)
-        elif node.op == "scatter":
-            indexed, summed = node.attr
-            group = Group("scatter", node.axes.difference(indexed), frozenset(summed))
-        else:
-            new = Group("reduce", node.axes, frozenset(node.attr[1]))
-            alike = (
-                group
-                for group in self.groups
-                if (group.kind, group.kept, group.looped)
-                == ("reduce", new.kept, new.looped)
-                and self.admits(group, node.args)
-            )
-            group = next(alike, new)
+    def _produce(self, node: Produced) -> None:
+        space = node.space
+        alike = (
+            group
+            for group in (self.groups if node.shares_stage else ())
+            if (group.kind, group.kept, group.looped) == space
+            and self.admits(group, node.args)
+        )
+        group = next(alike, Group(*space))
         self._join(group, node.args)
-        group.produces[node] = self.first_pass(group, node.args)
+        group.produces[node] = group.first_pass(node.args)
         self.home[node] = group
 
     def _join(self, group: Group, roots: Sequence[Node]) -> None:
@@ -136,3 +158,21 @@ class Grouping:
             home = self.home.get(node)
             if home and home is not group and home not in group.needs:
                 group.needs.append(home)
+
+
+def in_simple_folds(group: Group, names: Names) -> Group | None:
+    """`group` with each fold in the passes that its table gives; None if it has no such."""
+
+    def splits(node: Node) -> TypeGuard[Reduce]:
+        return isinstance(node, Reduce) and bool(node.fold.in_passes)
+
+    def rule(node: Node, args: tuple[Node, ...]) -> Node:
+        if splits(node):
+            return evaluate_over(node.fold.in_passes, {"x": args[0]}, node.over)[
+                node.field
+            ]
+        return node.with_args(args)
+
+    if not any(map(splits, group.produces)):
+        return None
+    return group.rewritten(lambda roots: rewrite(roots, rule, names))

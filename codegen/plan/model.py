@@ -3,17 +3,7 @@
 A stage visits every position of its `kept` axes, a *row*, and for each row makes
 passes over its `looped` axes. Its steps alternate: `rows[0]`, `passes[0]`, `rows[1]`,
 ..., `rows[-1]`. A row step runs once a row; a pass runs once an element.
-
-Beside const, apply, convert, cast, where and check, a step's graphs hold:
-
-| op | args | attr | meaning |
-|---|---|---|---|
-| uniform | | number | `Stage.uniforms[number]`, which the host computes |
-| slot | | number | a value of this row, set by an earlier step |
-| load | indices | number | `Stage.operands[number]`; 0 if absent or out of range |
-| loop | body, counter | how | a serial reduction, inside one element |
-| counter | count | depth | the variable of a loop of `count` turns |
-| recall | x | number | `x`, which an earlier pass may have remembered |
+Its graphs hold pointwise nodes, and those of `ir/kernel_nodes.py`.
 """
 
 from __future__ import annotations
@@ -22,12 +12,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from codegen.formula.graph import Node
-from codegen.formula.op import Op, Path, TensorType
-from codegen.gradient.derive import Gradients
+from codegen.formula.op import Op, Path, TensorType, gradient_name
+from codegen.ir.folds import Fold
+from codegen.ir.graph import Node, tensors_read
 from runtime.dtypes import Kind
 
 Access = Literal["read", "write", "scatter", "append", "take", "position", "spread"]
+Action = Literal[
+    "keep",
+    "store",
+    "accumulate",
+    "scatter",
+    "count",
+    "append",
+    "take",
+    "remember",
+    "spread",
+]
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,11 @@ class Operand:
 
 @dataclass(frozen=True)
 class Slot:
-    """`how` is the reduction that fills the slot, over values of `input_kind`."""
+    """A value of one row: one of `kind`, or the state of a `fold` over inputs of `kind`."""
 
     name: str = field(compare=False)
     kind: Kind
-    how: str | None = None
-    input_kind: Kind | None = None
+    fold: Fold | None = None
 
 
 @dataclass(frozen=True)
@@ -66,28 +66,18 @@ class Effect:
     |---|---|---|
     | keep (row steps) | slot | the value |
     | store | operand | the value |
-    | accumulate | slot | the value; for argmax and argmin, then its position |
+    | accumulate | slot | the value; for a fold that `locates`, then its position |
     | scatter | operand | the value to add, then the indices; skipped out of range |
     | count | | the mask of a select stage, in its first pass |
     | append | operand | the value, then the mask, in its second pass |
     | take | operand to store to | a load of the `take` operand, then the mask; 0 where false |
     | spread | operand | a value to sum across the rows; only in a `Shortcut` |
-    | remember | number | a dear value that a later pass recalls; a back end may ignore it |
+    | remember | number | an expensive value that a later pass recalls; a back end may ignore it |
 
     `guard` is a uniform or const node. A store whose guard is false has no memory.
     """
 
-    action: Literal[
-        "keep",
-        "store",
-        "accumulate",
-        "scatter",
-        "count",
-        "append",
-        "take",
-        "remember",
-        "spread",
-    ]
+    action: Action
     target: int
     values: tuple[Node, ...]
     guard: Node
@@ -100,20 +90,20 @@ Step = tuple[Effect, ...]
 class Repeat:
     """A serial reduction over `axis` that has one value `along` some axes of its stage."""
 
-    how: str
+    fold: Fold
     axis: str
     along: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A `map` reduces nothing; it keeps axes only to compute dear values once a row.
+    """A `map` reduces nothing; it keeps axes only to compute expensive values once a row.
 
     A `scatter` stage's rows never add to the same element. A `select` stage keeps
-    nothing and must visit `looped` in row-major order. Only the last pass stores.
+    nothing. Only the last pass stores.
     """
 
-    kind: Literal["map", "reduce", "scatter", "select"]
+    kind: str
     kept: tuple[str, ...]
     looped: tuple[str, ...]
     operands: tuple[Operand, ...]
@@ -125,6 +115,10 @@ class Stage:
     guard: Node
     names: Mapping[Node, str] = field(compare=False)
     repeats: tuple[Repeat, ...] = field(compare=False)
+    # Whether `looped` must be visited in row-major order.
+    in_order: bool = False
+    # The same work on the same operands and uniforms, in more passes with less arithmetic.
+    in_cache: Stage | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -153,6 +147,43 @@ class Program:
     temporaries: tuple[Temporary, ...]
     overwrites_safely: bool
     shortcut: Shortcut | None = None
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A small value that the forward keeps, as the tensor `name`.
+
+    `value` is the forward's own node, checks and all, so that it is computed once.
+    """
+
+    name: str
+    label: str
+    type: TensorType
+    value: Node
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """`values` read the statistics. `exact` recompute them, so they differentiate again.
+
+    `sources` holds, for each result, the arguments that its gradient reaches. One that
+    is missing from `values` has no gradient formula, as a hand-written kernel may not.
+    """
+
+    values: Mapping[str, Node]
+    exact: Mapping[str, Node]
+    statistics: tuple[Statistic, ...]
+    sources: tuple[tuple[str, ...], ...]
+    names: Mapping[Node, str]
+
+    def saved_for(self, argument: str) -> list[str]:
+        """The arguments and results that one gradient needs, statistics aside."""
+        read = tensors_read([self.exact[argument]]) if argument in self.exact else []
+        return [name for name in read if not name.startswith(gradient_name(""))]
+
+
+def statistic_name(place: int) -> str:
+    return f"saved {place}"
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
 
-from codegen.formula.graph import Node, make
-from codegen.formula.op import Op, Path, gradient_name
-from codegen.gradient.derive import derive, is_small
-from codegen.plan.lower import Store
+from codegen.formula.op import Op, Path
+from codegen.passes.draft import Draft
+from codegen.passes.order import PASSES, Pass
 from codegen.plan.model import Plan, PlannedPath, Stage
 from codegen.plan.program import plan_program
 
+Observer = Callable[[Pass, Draft], None]
 
-def plan_op(op: Op) -> Plan:
-    paths = tuple(_plan_path(op, path) for path in op.paths)
+
+def plan_op(op: Op, observe: Observer | None = None) -> Plan:
+    """`observe` is shown each path after each pass."""
+    paths = tuple(_plan_path(op, path, observe) for path in op.paths)
     stages: dict[Stage, str] = {}
     for direction in ("forward", "backward"):
         found = (s for path in paths for s in getattr(path, direction).stages)
@@ -26,35 +28,12 @@ def plan_op(op: Op) -> Plan:
     return Plan(op, paths, stages, stages | fused)
 
 
-def _wanted(tensor: str) -> Node:
-    """The host allocates only the gradients and statistics that are wanted."""
-    return make("present", "bool", attr=tensor)
-
-
-def _plan_path(op: Op, path: Path) -> PlannedPath:
-    gradients, shapes = derive(op, path), op.shapes
-    forward = [
-        Store(name, r.order if r.mask else r.type.order, r.value, mask=r.mask)
-        for name, r in zip(op.result_names, path.results, strict=True)
-        if r.value
-    ]
-    forward += [
-        Store(s.name, s.type.order, s.value, _wanted(s.name))
-        for s in gradients.statistics
-    ]
-    forward += [
-        Store(name, shapes.arguments[name].order, value)
-        for name, value in path.writes.items()
-    ]
-    backward = [
-        Store(target, op.argument_type(name, path).order, value, _wanted(target))
-        for name, value in gradients.values.items()
-        for target in [gradient_name(name)]
-    ]
-    plan = partial(
-        plan_program,
-        shapes=shapes,
-        is_small=partial(is_small, op=op, path=path),
-        names=dict(gradients.names),
-    )
-    return PlannedPath(path, gradients, plan(forward, path.writes), plan(backward, ()))
+def _plan_path(op: Op, path: Path, observe: Observer | None) -> PlannedPath:
+    draft = Draft.of(op, path)
+    for each in PASSES:
+        draft = each(draft)
+        if observe:
+            observe(each, draft)
+    forward = plan_program(draft.forward, path.writes, op.shapes, draft.names)
+    backward = plan_program(draft.backward, (), op.shapes, draft.names)
+    return PlannedPath(path, draft.gradients, forward, backward)

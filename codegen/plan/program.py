@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from codegen.formula import nodes
-from codegen.formula.graph import NO_AXES, Names, Node, make, rewrite, walk
 from codegen.formula.op import Shapes
+from codegen.ir import build
+from codegen.ir.graph import NO_AXES, Names, Node, rewrite, walk
+from codegen.ir.nodes import Check, Const, IsSeparate, Tensor
+from codegen.ir.structural import Produced
+from codegen.ops.access import Gather
+from codegen.passes.draft import Store, roots_of
 from codegen.plan import fusion
-from codegen.plan.grouping import PRODUCED, Group, Grouping, visible
-from codegen.plan.lower import Store, lower
+from codegen.plan.grouping import Group, Grouping, visible
 from codegen.plan.model import Program, Shortcut, Stage, Temporary
-from codegen.plan.steps import StageBuilder
+from codegen.plan.steps import build_stage
 
 _TEMPORARY_DTYPES = {"float": "acc", "int": "int64", "bool": "bool"}
 
 
 def plan_program(
-    stores: Sequence[Store],
-    written: Collection[str],
-    shapes: Shapes,
-    is_small: Callable[[Node], bool],
-    names: Names,
+    stores: Sequence[Store], written: Collection[str], shapes: Shapes, names: Names
 ) -> Program:
     """`written` are the targets that are arguments, and so may be read as well."""
-    return _Planner(
-        lower(stores, shapes, is_small, names), written, shapes, names
-    ).plan()
+    return _Planner(list(stores), written, shapes, names).plan()
 
 
 class _Planner:
@@ -42,7 +39,7 @@ class _Planner:
         self.shapes, self.names = shapes, names
         self.grouping = Grouping(stores)
         self.temporaries: list[Temporary] = []
-        self.in_memory: dict[Node, Node] = {}
+        self.in_memory: dict[Node, Tensor] = {}
 
     def plan(self) -> Program:
         for store in self.stores:
@@ -59,15 +56,14 @@ class _Planner:
     def _overwrites_safely(self, group: Group, stage: Stage) -> bool:
         """Whether each element is read before it is stored, and nothing fails midway."""
         return (
-            stage.kind in ("map", "reduce")
+            group.is_shared
             and not any(operand.indexed or operand.fixed for operand in stage.operands)
-            and not any(node.op == "check" for node in walk(group.roots))
+            and not any(isinstance(node, Check) for node in walk(group.roots))
             and (not group.produces or all(s.space > group.kept for s in self.stores))
         )
 
     def _stage(self, group: Group, guard: Node) -> Stage:
-        builder = StageBuilder(self._reading_memory(group), self.shapes, self.names)
-        return builder.build(guard)
+        return build_stage(self._reading_memory(group), guard, self.shapes, self.names)
 
     def _shortcut(
         self, stages: Mapping[Group, Stage], guards: Mapping[Group, Node]
@@ -80,13 +76,13 @@ class _Planner:
         for node in across.produces:
             if node not in self.in_memory:
                 self.in_memory[node] = self._temporary(node)
-            target = self.in_memory[node].attr
+            target = self.in_memory[node].name
             spreads.append(Store(target, tuple(across.kept), node.args[0]))
         finish = Group("map", NO_AXES, across.kept, stores=across.stores)
         changed = {
             along: [
-                self._stage(replace(along, spreads=spreads), nodes.TRUE),
-                self._stage(finish, nodes.TRUE),
+                self._stage(replace(along, spreads=spreads), build.TRUE),
+                self._stage(finish, build.TRUE),
             ],
             across: [],
         }
@@ -95,36 +91,42 @@ class _Planner:
 
     def _temporary(
         self, node: Node, dtype: str | None = None, stands_for: str | None = None
-    ) -> Node:
+    ) -> Tensor:
         name = f"temporary {len(self.temporaries)}"
         type = self.shapes.plain_type(dtype or _TEMPORARY_DTYPES[node.kind], node.axes)
-        self.temporaries.append(Temporary(name, type, node.op == "scatter", stands_for))
-        return nodes.tensor(name, node.kind, node.axes)
+        zeroed = isinstance(node, Produced) and node.starts_as_zeros
+        self.temporaries.append(Temporary(name, type, zeroed, stands_for))
+        return build.tensor(name, node.kind, node.axes)
 
     def _place_result(self, store: Store) -> None:
-        """A scatter or a take that is a result, and nothing else, needs no copy."""
+        """A value with a stage of its own needs no copy, if it is a result and nothing else."""
         node = store.value
-        others = [root for s in self.stores if s is not store for root in s.roots]
+        others = roots_of(other for other in self.stores if other is not store)
         whole = node.axes == store.space and not store.mask and not store.fixed
-        if node.op not in ("scatter", "take") or not whole or node in walk(others):
+        if (
+            not isinstance(node, Produced)
+            or node.shares_stage
+            or not whole
+            or node in walk(others)
+        ):
             self.grouping.place(store)
-        elif node.op == "take":
-            self.grouping.home[node].stores.append(replace(store, axes=node.attr[1]))
-        else:
-            name = self._materialise(node, stands_for=store.target).attr
-            apart = make("is_separate", "bool", attr=name)
-            guard = nodes.all_of([store.guard, apart])
-            copy = Group("map", NO_AXES, store.space)
-            self.grouping.add(copy, replace(store, guard=guard))
-            self.grouping.home[node].stores[0] = replace(
-                self.grouping.home[node].stores[0], guard=store.guard
-            )
+            return
+        home = self.grouping.home[node]
+        if not node.starts_as_zeros:
+            home.stores.append(store)
+            return
+        name = self._materialise(node, stands_for=store.target).name
+        guard = build.all_of([store.guard, IsSeparate(name)])
+        self.grouping.add(
+            Group("map", NO_AXES, store.space), replace(store, guard=guard)
+        )
+        home.stores[0] = replace(home.stores[0], guard=store.guard)
 
-    def _materialise(self, node: Node, stands_for: str | None = None) -> Node:
+    def _materialise(self, node: Node, stands_for: str | None = None) -> Tensor:
         if node not in self.in_memory:
             tensor = self._temporary(node, stands_for=stands_for)
-            axes = node.attr[1] if node.op == "take" else self.shapes.ordered(node.axes)
-            self.grouping.home[node].stores.append(Store(tensor.attr, axes, node))
+            axes = self.shapes.ordered(node.axes)
+            self.grouping.home[node].stores.append(Store(tensor.name, axes, node))
             self.in_memory[node] = tensor
         return self.in_memory[node]
 
@@ -150,63 +152,54 @@ class _Planner:
         """Whether something in `groups` can fail, or read the target after the store."""
         for group in groups:
             for node in visible(group.roots):
-                if node.op == "check" and not node.uniform:
+                if isinstance(node, Check) and not node.uniform:
                     return True
-                base = node.args[0] if node.op == "index" else node
-                if base.op != "tensor" or base.attr != store.target:
+                base = node.args[0] if isinstance(node, Gather) else node
+                if not isinstance(base, Tensor) or base.name != store.target:
                     continue
                 if group is not groups[0]:
                     return True
-                if node.op == "index":
-                    constant = all(i.op == "const" for i in node.args[1:])
+                if isinstance(node, Gather):
+                    constant = all(isinstance(i, Const) for i in node.args[1:])
                     if not constant or node.axes != store.space:
                         return True
         return False
 
     def _deferred(self, store: Store) -> tuple[Store, Store]:
-        shaped = nodes.tensor(store.target, store.value.kind, store.axes)
+        shaped = build.tensor(store.target, store.value.kind, store.axes)
         tensor = self._temporary(shaped, f"@{store.target}")
-        return replace(store, target=tensor.attr, fixed=()), replace(
+        return replace(store, target=tensor.name, fixed=()), replace(
             store, value=tensor
         )
 
     def _connect(self, groups: Sequence[Group]) -> None:
         for group in groups:
             for node in visible(group.roots):
-                if node.op in PRODUCED and node not in group.produces:
+                if isinstance(node, Produced) and node not in group.produces:
                     self._materialise(node)
 
     def _guards(self, groups: Sequence[Group]) -> dict[Group, Node]:
         """A stage runs if one of its stores is wanted, or a later stage needs it."""
         between = {t.name for t in self.temporaries if not t.stands_for}
-        between &= {tensor.attr for tensor in self.in_memory.values()}
+        between &= {tensor.name for tensor in self.in_memory.values()}
         guards: dict[Group, Node] = {}
         for group in reversed(groups):
             own = [store.guard for store in group.stores if store.target not in between]
             later = [guards[other] for other in guards if group in other.needs]
-            guards[group] = nodes.any_of(dict.fromkeys([*own, *later]))
+            guards[group] = build.any_of(dict.fromkeys([*own, *later]))
         return guards
 
     def _reading_memory(self, group: Group) -> Group:
         """`group`, with the values of other groups replaced by their temporaries."""
 
         def foreign(node: Node) -> bool:
-            return node.op in PRODUCED and node not in group.produces
+            return isinstance(node, Produced) and node not in group.produces
 
         def rule(node: Node, args: tuple[Node, ...]) -> Node:
             if foreign(node):
                 return self.in_memory[node]
-            return (
-                make(node.op, node.kind, args, node.attr, node.axes) if args else node
-            )
+            return node.with_args(args)
 
-        def convert(node: Node) -> Node:
-            return rewrite([node], rule, self.names, lambda n: not foreign(n))[0]
-
-        stores = [
-            replace(s, value=convert(s.value), mask=s.mask and convert(s.mask))
-            for s in group.stores
-        ]
-        produces = {convert(node): number for node, number in group.produces.items()}
-        spreads = [replace(s, value=convert(s.value)) for s in group.spreads]
-        return replace(group, produces=produces, stores=stores, spreads=spreads)
+        return group.rewritten(
+            lambda roots: rewrite(roots, rule, self.names, lambda n: not foreign(n))
+        )

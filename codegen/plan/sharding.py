@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from codegen.formula.graph import Node, walk
 from codegen.formula.op import Decision, Op, Path
+from codegen.ir.graph import Node, walk
 
 
 def independent_axes(op: Op, path: Path) -> tuple[str, ...]:
@@ -22,7 +22,7 @@ def independent_axes(op: Op, path: Path) -> tuple[str, ...]:
     # A piece of size 1 would look as if it were not broadcast.
     entangled.update(op.shapes.dots if path.narrowed else ())
     for node in walk(roots):
-        entangled.update(_looks_along(node))
+        entangled.update(node.looks_along)
     types = [result.type for result in path.results if result.value]
     types += [op.shapes.arguments[name] for name in path.writes]
     return tuple(
@@ -37,16 +37,3 @@ def _conditions(decision: Decision | int) -> list[Node]:
         return []
     arms = _conditions(decision.then) + _conditions(decision.otherwise)
     return [decision.condition, *arms]
-
-
-def _looks_along(node: Node) -> tuple[str, ...]:
-    match node.op:
-        case "size" | "position" | "index":
-            return tuple(node.attr)
-        case "reduce":
-            return tuple(node.attr[1])
-        case "scatter":
-            return (*node.attr[0], *node.attr[1])
-        case "stack":
-            return (node.attr,)
-    return ()

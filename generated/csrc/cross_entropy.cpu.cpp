@@ -95,7 +95,7 @@ void forward_1_pass_0(const Tile& tile) {
     const auto temporary_0_at = tile.spanning<Float, Storage>(4, line);
     const auto temporary_1_at = tile.spanning<Float, Storage>(5, line);
     Chains<Sum<Float>, 2> sum;
-    Chains<Sum<Int>, 2> sum_2;
+    Chains<IntSum<Int>, 2> sum_2;
     const auto next_target = tile.upcoming<Int, Storage>(2, line);
     const auto next_temporary_0 = tile.upcoming<Float, Storage>(4, line);
     const auto next_temporary_1 = tile.upcoming<Float, Storage>(5, line);

@@ -144,7 +144,7 @@ struct Stage {
 
   struct Row {
     Sum<Float> sum;
-    Sum<Int> sum_2;
+    IntSum<Int> sum_2;
   };
 
   struct Pass0 {

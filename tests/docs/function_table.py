@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES
 
 PAGE = Path(__file__).parents[2] / "docs" / "formulas.md"
 

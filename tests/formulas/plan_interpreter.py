@@ -8,7 +8,22 @@ import torch
 import torch.nn.functional as F
 
 from codegen.formula.op import gradient_name
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.kernel_nodes import Counter, Load, Loop, Recall, SlotValue, Uniform
+from codegen.ir.nodes import (
+    Apply,
+    Branch,
+    Cast,
+    Check,
+    Const,
+    Convert,
+    DtypeOf,
+    IsSeparate,
+    Present,
+    Scalar,
+    Size,
+    TextIs,
+    Where,
+)
 from runtime.ops import reductions
 from runtime.ops.frame import Frame
 from runtime.ops.gradient_frame import GradientFrame
@@ -85,20 +100,20 @@ class Interpreter:
                 _StageRun(self, stage).run()
 
     def uniform(self, node):
-        match node.op:
-            case "scalar":
-                value = self.values[node.attr]
+        match node:
+            case Scalar():
+                value = self.values[node.name]
                 value = 0 if value is None else value
-            case "size":
-                value = self.call.size(*node.attr)
-            case "present":
-                value = node.attr in self.memory
-                value = value or self.values.get(node.attr) is not None
-            case "text_is":
-                value = self.values[node.attr[0]] == node.attr[1]
-            case "is_separate" | "dtype_of":
+            case Size():
+                value = self.call.size(*node.of)
+            case Present():
+                value = node.name in self.memory
+                value = value or self.values.get(node.name) is not None
+            case TextIs():
+                value = self.values[node.name] == node.text
+            case IsSeparate() | DtypeOf():
                 value = True
-            case "branch":
+            case Branch():
                 taken = node.args[1] if self.uniform(node.args[0]) else node.args[2]
                 return self.uniform(taken)
             case _:
@@ -106,11 +121,11 @@ class Interpreter:
         return torch.tensor(value, dtype=_DTYPES[node.kind])
 
     def pointwise(self, node, args):
-        match node.op:
-            case "const":
-                return torch.tensor(node.attr, dtype=_DTYPES[node.kind])
-            case "apply":
-                row = PRIMITIVES[node.attr]
+        match node:
+            case Const():
+                return torch.tensor(node.value, dtype=_DTYPES[node.kind])
+            case Apply():
+                row = node.primitive
                 text = row.torch.format(**{name: name for name in row.operands})
                 scope = {"torch": torch, "F": F, **dict(zip(row.operands, args))}
                 if row.divisor and node.kind == "int":
@@ -118,17 +133,17 @@ class Interpreter:
                     divisor = scope[row.divisor]
                     scope[row.divisor] = divisor.where(divisor != 0, 1)
                 return eval(text, scope)
-            case "where":
+            case Where():
                 return torch.where(*args)
-            case "convert":
+            case Convert():
                 return args[0].to(_DTYPES[node.kind])
-            case "cast":
-                return self.frame.cast(args[0], node.attr)
-            case "check":
+            case Cast():
+                return self.frame.cast(args[0], node.dtype)
+            case Check():
                 if not args[1].all():
-                    raise (IndexError if node.attr.axis else RuntimeError)(node.attr)
+                    raise (IndexError if node.fault.axis else RuntimeError)(node.fault)
                 return args[0]
-            case "recall":
+            case Recall():
                 return args[0]
         raise AssertionError(f"a stage cannot hold {node}")
 
@@ -174,7 +189,18 @@ class _StageRun:
                 self._write(effect.action, self.stage.operands[effect.target], *values)
 
     def _total(self, slot, value, position=None):
-        how, dims = self.stage.slots[slot].how, self.frame.dims(*self.stage.looped)
+        """Each field by its plain definition; tests of the kernels try the updates."""
+        fold, dims = self.stage.slots[slot].fold, self.frame.dims(*self.stage.looped)
+        if fold.name == "moments":
+            mean = reductions.mean(value, dims)
+            return {"mean": mean, "squares": reductions.sum((value - mean) ** 2, dims)}
+        if fold.name == "exp_sum":
+            top = reductions.amax(value, dims)
+            shifted = value - top.where(~top.isinf(), 0)
+            return {"top": top, "weight": reductions.sum(shifted.exp(), dims)}
+        return {fold.result: self._result(fold.name, dims, value, position)}
+
+    def _result(self, how, dims, value, position):
         if position is None or self.frame.size(*self.stage.looped) == 0:
             return getattr(reductions, how)(value, dims)
         extreme = getattr(reductions, "a" + how[3:])(value, dims)
@@ -210,30 +236,31 @@ class _StageRun:
         return done[node]
 
     def _compute(self, node, done):
-        if node.op == "uniform":
-            return self.host.uniform(self.stage.uniforms[node.attr])
-        if node.op == "slot":
-            return self.slots[node.attr]
-        if node.op == "loop":
+        if isinstance(node, Uniform):
+            return self.host.uniform(self.stage.uniforms[node.number])
+        if isinstance(node, SlotValue):
+            slot = self.slots[node.number]
+            return slot[node.field] if node.field else slot
+        if isinstance(node, Loop):
             return self._loop(node, done)
-        assert node.op != "counter", "a counter outside of its loop"
+        assert not isinstance(node, Counter), "a counter outside of its loop"
         args = [self._value(arg, done) for arg in node.args]
-        if node.op == "load":
-            return self._load(self.stage.operands[node.attr], args)
-        if node.op == "check":
+        if isinstance(node, Load):
+            return self._load(self.stage.operands[node.number], args)
+        if isinstance(node, Check):
             args[1] = self.frame.spread(args[1], *self.space)
         return self.host.pointwise(node, args)
 
     def _loop(self, node, done):
         body, counter = node.args
-        counters = {n: value for n, value in done.items() if n.op == "counter"}
+        counters = {n: value for n, value in done.items() if isinstance(n, Counter)}
         turns = [
             self._value(body, counters | {counter: torch.tensor(turn)})
             for turn in range(self._value(counter.args[0], done))
         ]
         nothing = torch.zeros(0, dtype=_DTYPES[body.kind])
         terms = torch.stack(torch.broadcast_tensors(*turns), -1) if turns else nothing
-        return getattr(reductions, node.attr)(terms, (-1,)).squeeze(-1)
+        return getattr(reductions, node.fold.name)(terms, (-1,)).squeeze(-1)
 
     def _load(self, operand, indices):
         assert set(operand.axes) <= set(self.space), (operand, self.space)

@@ -8,7 +8,7 @@ import torch
 from oracle import Oracle
 from unbuilt import Unbuilt
 
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "math"))
 import primitive_samples as samples  # noqa: E402

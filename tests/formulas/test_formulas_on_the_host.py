@@ -5,7 +5,7 @@ import torch
 from unbuilt import Unbuilt
 
 import codegen
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES
 
 DEFINED = [
     key

@@ -10,7 +10,7 @@ import torch
 from formula_support import BACK_ENDS, TOLERANCES
 
 import codegen
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "math"))
 import primitive_samples as samples  # noqa: E402

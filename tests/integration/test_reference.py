@@ -20,8 +20,8 @@ from integration_support import (
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from codegen.formula.primitive import Typing
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitive import Typing
+from codegen.ir.primitives import PRIMITIVES
 from runtime.ops.binding import bind
 from runtime.ops.conversion import stored
 from runtime.ops.formulas import with_defaults

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from primitive_samples import dtypes
 
-from codegen.formula.primitive import Typing
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitive import Typing
+from codegen.ir.primitives import PRIMITIVES
 
 HERE = Path(__file__).parent
 INCLUDE = HERE.parents[1] / "runtime" / "include"

@@ -6,8 +6,8 @@ import math
 import torch
 import torch.nn.functional as F
 
-from codegen.formula.primitive import Typing
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitive import Typing
+from codegen.ir.primitives import PRIMITIVES
 
 INF, NAN = math.inf, math.nan
 

@@ -5,7 +5,7 @@ import torch
 from math_harness import CPP_ROWS, KINDS, assert_same, ulps
 from primitive_samples import anywhere, edges, torch_function, typical
 
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES
 
 FORMS = ("scalar", "vector")
 EXACT = """add sub mul neg div reciprocal floor ceil trunc round abs sign

@@ -20,8 +20,8 @@ from primitive_samples import (
     with_true_slope,
 )
 
-from codegen.formula.primitive import Typing
-from codegen.formula.primitives import PRIMITIVES
+from codegen.ir.primitive import Typing
+from codegen.ir.primitives import PRIMITIVES
 
 DIFFERENTIABLE = [
     key

@@ -199,4 +199,4 @@ def test_the_mistakes_of_all_ops_come_in_file_order():
 )
 def test_an_integer_constant_that_fits_is_exact(constant, value):
     (plan,) = plans(op(f"i ^ ({constant})"))
-    assert plan.op.paths[0].results[0].value.args[1].attr == value
+    assert plan.op.paths[0].results[0].value.args[1].value == value

@@ -143,13 +143,41 @@ using Argmax = Locate<V, true>;
 template <class V>
 using Argmin = Locate<V, false>;
 
-template <class V, class Rule>
-OPMILL_INLINE void add_at(Fold<V, Rule>& total, V x, int64_t) {
-  total.add(x);
+template <class V>
+using IntSum = Sum<V>;
+template <class V>
+using IntProd = Prod<V>;
+template <class V>
+using IntAmax = Amax<V>;
+template <class V>
+using IntAmin = Amin<V>;
+template <class V>
+using IntArgmax = Argmax<V>;
+template <class V>
+using IntArgmin = Argmin<V>;
+
+// The integers that go with V: one, or as many as it has lanes.
+template <class V>
+using IntLike = decltype(math::convert<int64_t>(V()));
+
+// Combines term(kFirst), ..., term(kFirst + kCount - 1) as a balanced tree.
+template <int kCount, int kFirst = 0, class Term, class Combine>
+OPMILL_INLINE auto pairwise(Term term, Combine combine) {
+  if constexpr (kCount == 1) {
+    return term(kFirst);
+  } else {
+    return combine(pairwise<kCount / 2, kFirst>(term, combine),
+                   pairwise<kCount - kCount / 2, kFirst + kCount / 2>(term, combine));
+  }
 }
-template <class V, bool kLargest>
-OPMILL_INLINE void add_at(Locate<V, kLargest>& total, V x, int64_t at) {
-  total.add(x, typename Locate<V, kLargest>::Position(at));
+
+template <class Reduction, class V>
+OPMILL_INLINE void add_at(Reduction& total, V x, int64_t at) {
+  if constexpr (requires { total.add(x); }) {
+    total.add(x);
+  } else {
+    total.add(x, IntLike<V>(at));
+  }
 }
 
 // A reduction of term(0), ..., term(count - 1) inside one element. Two chains hide latency,

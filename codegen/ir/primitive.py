@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+
+from runtime.dtypes import Kind
+
+_KINDS: tuple[Kind, ...] = ("bool", "int", "float")
+
+
+def widest(kinds: Iterable[Kind]) -> Kind:
+    return max(kinds, key=_KINDS.index)
 
 
 class Typing(Enum):
@@ -19,6 +27,17 @@ class Typing(Enum):
     LOGICAL = "truth values give a bool"
     BITWISE = "integers give an integer; bools give a bool"
     INTEGER = "integers give an integer"
+
+    def operand_kind(self, given: Iterable[Kind]) -> Kind:
+        """The kind that operands of these kinds are converted to."""
+        if self in (Typing.FLOAT, Typing.PREDICATE):
+            return "float"
+        if self is Typing.LOGICAL:
+            return "bool"
+        kind = widest(given)
+        if kind == "bool" and self not in (Typing.BITWISE, Typing.ORDERED):
+            return "int"
+        return kind
 
 
 @dataclass(frozen=True)
@@ -45,7 +64,7 @@ class Primitive:
     # Parameters that are no operands, with the literal that selects this row.
     fixed: Mapping[str, str | bool | None] = field(default_factory=dict)
     aliases: tuple[str, ...] = ()
-    # Roughly, vector instructions: the planner hoists and keeps what is dear.
+    # Roughly, vector instructions: the planner hoists and keeps what is expensive.
     cost: int = 1
     # The operand that must not be zero when the operands are integers.
     divisor: str | None = None

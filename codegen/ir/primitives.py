@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from codegen.formula.primitive import Primitive, Typing
+from codegen.ir.primitive import Primitive, Typing
 
 Fixed = Mapping[str, str | bool | None]
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from codegen.formula import nodes
-from codegen.formula.graph import Axes, Node
+from codegen.ir import build
+from codegen.ir.build import ZERO
+from codegen.ir.folds import SUM
+from codegen.ir.graph import Axes, Node
+from codegen.ops.reduce import reduced
 
-ZERO = nodes.const(0.0)
 _MOST_FACTORS = 12
 
 
@@ -15,12 +17,12 @@ def _factors(root: Node, axes: Axes) -> list[tuple[str, Node]]:
     pending = [("mul", root)]
     while pending:
         how, node = pending.pop()
-        splits = how == "mul" and node.op == "apply" and not node.axes.isdisjoint(axes)
+        splits = how == "mul" and not node.axes.isdisjoint(axes)
         splits = splits and len(found) + len(pending) < _MOST_FACTORS
-        if splits and node.attr in ("mul", "div"):
-            pending += [(node.attr, node.args[1]), ("mul", node.args[0])]
-        elif splits and node.attr == "neg":
-            pending += [("mul", nodes.const(-1.0)), ("mul", node.args[0])]
+        if splits and build.applies(node, "mul", "div"):
+            pending += [(node.key, node.args[1]), ("mul", node.args[0])]
+        elif splits and build.applies(node, "neg"):
+            pending += [("mul", build.const(-1.0)), ("mul", node.args[0])]
         else:
             found.append((how, node))
     return found
@@ -28,12 +30,12 @@ def _factors(root: Node, axes: Axes) -> list[tuple[str, Node]]:
 
 def _product(start: Node, factors: list[tuple[str, Node]]) -> Node:
     for how, factor in factors:
-        if how == "mul" and nodes.is_const(factor, -1):
-            start = nodes.apply("neg", start)
-        elif how == "mul" and nodes.is_const(start, 1):
+        if how == "mul" and build.is_const(factor, -1):
+            start = build.apply("neg", start)
+        elif how == "mul" and build.is_const(start, 1):
             start = factor
         else:
-            start = nodes.apply(how, start, factor)
+            start = build.apply(how, start, factor)
     return start
 
 
@@ -45,12 +47,12 @@ def sum_over(node: Node, axes: Axes) -> Node:
     factors = _factors(node, varying)
     outside = [f for f in factors if f[1].axes.isdisjoint(varying)]
     if axes - varying:
-        outside.append(("mul", nodes.size(axes - varying)))
+        outside.append(("mul", build.size(axes - varying)))
     if not outside:
-        return nodes.reduce("sum", node, sorted(varying))
-    total = _product(nodes.const(1.0), [f for f in factors if f not in outside])
+        return reduced(SUM, node, sorted(varying))
+    total = _product(build.const(1.0), [f for f in factors if f not in outside])
     if varying:
-        total = nodes.reduce("sum", total, sorted(varying))
+        total = reduced(SUM, total, sorted(varying))
     # Statistics of nothing are NaN, and must not turn an empty sum into NaN.
-    filled = nodes.apply("gt", nodes.size(axes), nodes.const(0))
-    return nodes.branch(filled, _product(total, outside), ZERO)
+    filled = build.apply("gt", build.size(axes), build.const(0))
+    return build.branch(filled, _product(total, outside), ZERO)

@@ -1,0 +1,108 @@
+"""Writes the rows of the table of folds as C++ structs, for scalars and vectors alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from codegen.emit.cpp_body import ATOM, TYPES, Body, fold_name
+from codegen.emit.render import render
+from codegen.formula.expand import expand
+from codegen.formula.integers import LEAST, MOST
+from codegen.ir import build
+from codegen.ir.folds import Fold, Formulas
+from codegen.ir.graph import Node, find
+from codegen.ir.kernel_nodes import Loop
+from codegen.ops.reduce import Reduce, evaluate_over
+from codegen.plan.model import Stage
+from runtime.dtypes import Kind
+
+_BATCH = ("batch",)
+
+
+@dataclass(frozen=True)
+class Update:
+    """Statements, and then an expression for each field."""
+
+    lines: Sequence[str]
+    values: Sequence[str]
+
+
+def fold_structs(stages: Iterable[Stage]) -> str:
+    """The definitions of the folds that these stages use."""
+    used: dict[tuple[Fold, Kind], None] = {}
+    for stage in (form for each in stages for form in (each, each.in_cache) if form):
+        steps = (*stage.rows, *stage.passes)
+        loops = find(Loop, (v for step in steps for e in step for v in e.values))
+        used |= {(slot.fold, slot.kind): None for slot in stage.slots if slot.fold}
+        used |= {(loop.fold, loop.args[0].kind): None for loop in loops}
+    return "\n".join(fold_struct(fold, kind) for fold, kind in used)
+
+
+@cache
+def fold_struct(fold: Fold, kind: Kind) -> str:
+    kinds = {name: fold.field_kind(name, kind) for name in fold.identity}
+    known = {
+        "x": _variable("x" if fold.locates else "xs[i]", kind, _BATCH),
+        "at": _variable("at", "int"),
+        "n": _variable(f"{TYPES[kind]}(Real(kCount))", kind),
+        **{f"a_{name}": _variable(name, own) for name, own in kinds.items()},
+        **{f"b_{name}": _variable(f"other.{name}", own) for name, own in kinds.items()},
+    }
+    return render(
+        "fold.j2",
+        fold=fold,
+        name=fold_name(fold, kind),
+        type=TYPES[kind],
+        fields=[
+            (TYPES[own], name, _identity(fold, name, own))
+            for name, own in kinds.items()
+        ],
+        add=_update(fold, fold.step or fold.lift, known),
+        merge=_update(fold, fold.combine, known),
+    )
+
+
+def _variable(text: str, kind: Kind, axes: Sequence[str] = ()) -> Node:
+    return build.tensor(text, kind, axes)
+
+
+def _identity(fold: Fold, field: str, kind: Kind) -> str:
+    lowest, highest = (LEAST, MOST) if kind == "int" else (-math.inf, math.inf)
+    extremes = {"lowest": build.const(lowest), "highest": build.const(highest)}
+    value = evaluate_over({field: fold.identity[field]}, extremes, ())[field]
+    return _FoldBody({}).expression(build.convert(value, kind))
+
+
+def _update(fold: Fold, formulas: Formulas, known: Mapping[str, Node]) -> Update:
+    found = evaluate_over(formulas, known, _BATCH)
+    values = dict(
+        zip(found, expand(list(found.values()), {}, lambda row: True), strict=True)
+    )
+    names = {v: f"new_{n}" if n in fold.identity else n for n, v in values.items()}
+    body = _FoldBody(
+        names if len(values) > 1 else {}, [*fold.identity, "xs", "i", "other"]
+    )
+    texts = dict(zip(values, body.expressions(list(values.values())), strict=True))
+    return Update(body.lines, [texts[field] for field in fold.identity])
+
+
+class _FoldBody(Body):
+    """A reduction here is one over the `kCount` elements of a batch."""
+
+    def leaf(self, node: Node, indices: Sequence[str]) -> str:
+        return str(node.tensor_read)
+
+    def _is_eager(self, node: Node) -> bool:
+        return super()._is_eager(node) and not isinstance(node, Reduce)
+
+    def _spell(self, node: Node) -> tuple[str, int]:
+        if not isinstance(node, Reduce):
+            return super()._spell(node)
+        pair = {f"{part}_{node.field}": _variable(part, node.kind) for part in "ab"}
+        combined = evaluate_over(node.fold.combine, pair, ())[node.field]
+        term = self.function("int i", node.args[0])
+        combine = self.function("{0} a, {0} b".format(TYPES[node.kind]), combined)
+        return f"pairwise<kCount>({term}, {combine})", ATOM

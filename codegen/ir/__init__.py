@@ -1,0 +1,1 @@
+"""The graph that every step of the generator reads: its nodes, and their tables."""

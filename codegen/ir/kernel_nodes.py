@@ -1,0 +1,97 @@
+"""The kinds of node that exist only in stages and in the steps towards them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from codegen.ir.folds import Fold
+from codegen.ir.graph import NO_AXES, Axes, Node, axes_of, node_kind, walk
+from codegen.ir.nodes import Leaf
+from runtime.dtypes import Kind
+
+
+@node_kind
+class Uniform(Leaf):
+    """`Stage.uniforms[number]`, which the host computes."""
+
+    number: int
+    kind: Kind
+
+    may_be_uniform = False
+
+
+@node_kind
+class SlotValue(Leaf):
+    """What an earlier step left in `Stage.slots[number]`: a value, or a fold's `field`."""
+
+    number: int
+    field: str | None
+    kind: Kind
+
+    may_be_uniform = False
+
+
+@node_kind
+class Load(Node):
+    """`Stage.operands[number]` at the indices `args`; 0 if absent or out of range."""
+
+    number: int
+    kind: Kind
+    args: tuple[Node, ...]
+
+    may_be_uniform = False
+
+    def typing(self) -> tuple[Kind, Axes]:
+        return self.kind, NO_AXES
+
+    def operand_kinds(self) -> Sequence[Kind | None]:
+        return ["int" for _ in self.args]
+
+
+@node_kind
+class Counter(Node):
+    """The variable of a `Loop`. Its operand is the number of iterations."""
+
+    depth: int
+    args: tuple[Node, ...]
+
+    may_be_uniform = False
+
+
+@node_kind
+class Loop(Node):
+    """A serial reduction inside one element. Its operands are a term and a `Counter`."""
+
+    fold: Fold
+    args: tuple[Node, ...]
+
+    may_be_uniform = False
+
+    def typing(self) -> tuple[Kind, Axes]:
+        kind = self.fold.field_kind(self.fold.result, self.args[0].kind)
+        return kind, axes_of(self.args)
+
+    def operand_kinds(self) -> Sequence[Kind | None]:
+        return [None, "int"]
+
+
+@node_kind
+class Recall(Node):
+    """Its operand, which an earlier pass may have remembered under `number`."""
+
+    number: int
+    args: tuple[Node, ...]
+
+
+KernelValue = Uniform | SlotValue | Load | Counter | Loop | Recall
+
+
+def free_counters(roots: Iterable[Node]) -> dict[Node, frozenset[Node]]:
+    """For each node, the variables of the enclosing loops that it uses."""
+    free: dict[Node, frozenset[Node]] = {}
+    for node in walk(roots):
+        used = frozenset[Node]().union(*(free[arg] for arg in node.args))
+        if isinstance(node, Counter):
+            used = frozenset([node])
+        free[node] = used - {node.args[1]} if isinstance(node, Loop) else used
+    return free

@@ -1,0 +1,111 @@
+"""What an operation that looks along an axis must say about itself.
+
+Each is a module of `codegen/ops/`. The rest of the generator knows it by these traits.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
+
+from codegen.ir import build
+from codegen.ir.graph import Axes, Node
+from codegen.ir.kernel_nodes import KernelValue
+from codegen.ir.nodes import CallValue, Const, Pointwise, Position, Tensor
+
+if TYPE_CHECKING:
+    from codegen.emit.python_body import Value
+    from codegen.emit.python_tensors import TensorBody
+    from codegen.formula.expand import Expander
+    from codegen.plan.effects import Effects
+
+
+class Flow(NamedTuple):
+    """A gradient for `target`, not yet summed over the rest of `space`."""
+
+    target: Node
+    value: Node
+    space: Axes
+    only_if: Node = build.TRUE
+
+
+class Structural(Node):
+    may_be_uniform = False
+
+    @property
+    @abstractmethod
+    def looks_along(self) -> Iterable[str]: ...
+
+    @abstractmethod
+    def in_torch(self, body: TensorBody, args: Sequence[Value]) -> Value:
+        """Its spelling in the reference, given its operands'."""
+
+    @property
+    def label(self) -> str:
+        """A name for a variable that holds it."""
+        return "value"
+
+    def for_gradient(self) -> Node:
+        """An equal value whose derivative is torch's, where its expansion's is not."""
+        return self
+
+    def expanded(self, expander: Expander) -> Node:
+        """The same value in what gradients and kernels know. Its operands are so already."""
+        return self
+
+
+class Composite(Structural):
+    """An operation that is defined by others. No gradient or kernel meets it."""
+
+    @abstractmethod
+    def expanded(self, expander: Expander) -> Node: ...
+
+
+class Differentiable(Structural):
+    # Whether a gradient keeps its position as it passes, so that a mask can follow it.
+    keeps_positions: ClassVar[bool] = False
+
+    @abstractmethod
+    def gradient(self, grad: Node) -> Iterator[Flow]: ...
+
+
+class Space(NamedTuple):
+    """A stage of this `kind` makes passes over `looped` for each position of `kept`."""
+
+    kind: str
+    kept: Axes
+    looped: Axes
+
+
+class Produced(Differentiable):
+    """A value that a stage must finish before anything can use it."""
+
+    is_stored = True
+
+    # Whether it may share a stage with others of the same `space`, and with stores.
+    # If not, its stage writes it to one tensor, and does nothing else.
+    shares_stage: ClassVar[bool] = False
+    # Whether its stage adds to that tensor, which must then start as zeros.
+    starts_as_zeros: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def space(self) -> Space: ...
+
+    @property
+    def order(self) -> tuple[str, ...] | None:
+        """The looped axes, if its stage must visit them in this row-major order."""
+        return None
+
+    @abstractmethod
+    def add_effects(self, effects: Effects) -> None:
+        """Adds what its stage does to produce it."""
+
+
+AnyNode = Const | CallValue | Tensor | Position | Pointwise | KernelValue | Structural
+
+
+def closed(node: Node) -> AnyNode:
+    """`node`, typed so that mypy holds a `match` on it to every kind."""
+    return cast(AnyNode, node)
