@@ -46,7 +46,10 @@ class _Part(NamedTuple):
     def applying(self, now: Iterable[Node]) -> _Part:
         now = list(now)
         value = build.branch(build.all_of(now), self.value, ZERO)
-        return _Part(value, tuple(g for g in self.guards if g not in now))
+        return _Part(value, self.given(*now).guards)
+
+    def given(self, *holding: Node) -> _Part:
+        return _Part(self.value, tuple(g for g in self.guards if g not in holding))
 
 
 def inputs(node: Node) -> tuple[Node, ...]:
@@ -94,11 +97,23 @@ def connected(root: Node) -> set[Node]:
 
 def _total(parts: Sequence[_Part]) -> _Part:
     shared = tuple(g for g in parts[0].guards if all(g in p.guards for p in parts))
-    values = [p.applying(g for g in p.guards if g not in shared).value for p in parts]
+    return _Part(_added([part.given(*shared) for part in parts]), shared)
+
+
+def _added(parts: Sequence[_Part]) -> Node:
+    """Shares from both arms of an `if` become one choice, which needs their source once."""
+    guards = [guard for part in parts for guard in part.guards if guard.uniform]
+    test = next((g for g in guards if build.negate(g) in guards), None)
+    if test is not None:
+        sides = test, build.negate(test)
+        arms = ([p.given(side) for p in parts if side in p.guards] for side in sides)
+        both = _Part(build.branch(test, *map(_added, arms)), ())
+        return _added([both, *(p for p in parts if set(sides).isdisjoint(p.guards))])
+    values = [part.applying(part.guards).value for part in parts]
     total, *rest = [value for value in values if value is not ZERO] or [ZERO]
     for value in rest:
         total = build.apply("add", total, value)
-    return _Part(total, shared)
+    return total
 
 
 def backpropagate(seeds: Sequence[Flow], leaves: Sequence[Node]) -> dict[Node, Node]:
