@@ -34,4 +34,4 @@ OPERATIONS = 10_000
 PASSES = 256
 STAGE_OPERANDS = 100
 # Visits to the nodes of an op's graphs, which bound the generator's own time.
-STEPS = 1_000_000
+STEPS = 2_000_000

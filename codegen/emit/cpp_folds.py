@@ -81,10 +81,10 @@ def _update(fold: Fold, formulas: Formulas, known: Mapping[str, Node]) -> Update
     values = dict(
         zip(found, expand(list(found.values()), {}, lambda row: True), strict=True)
     )
-    names = {v: f"new_{n}" if n in fold.identity else n for n, v in values.items()}
-    body = _FoldBody(
-        names if len(values) > 1 else {}, [*fold.identity, "xs", "i", "other"]
-    )
+    names = {n: f"batch_{n.field}" for n in find(Reduce, values.values())}
+    if len(values) > 1:
+        names |= {v: f"new_{n}" if n in fold.identity else n for n, v in values.items()}
+    body = _FoldBody(names, [*fold.identity, "xs", "i", "other"])
     texts = dict(zip(values, body.expressions(list(values.values())), strict=True))
     return Update(body.lines, [texts[field] for field in fold.identity])
 

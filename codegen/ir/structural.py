@@ -76,6 +76,9 @@ class Space(NamedTuple):
     kind: str
     kept: Axes
     looped: Axes
+    # The looped axes, if they must be visited in this row-major order, or in its `reverse`.
+    order: tuple[str, ...] | None = None
+    reverse: bool = False
 
 
 class Produced(Differentiable):
@@ -92,11 +95,6 @@ class Produced(Differentiable):
     @property
     @abstractmethod
     def space(self) -> Space: ...
-
-    @property
-    def order(self) -> tuple[str, ...] | None:
-        """The looped axes, if its stage must visit them in this row-major order."""
-        return None
 
     @abstractmethod
     def add_effects(self, effects: Effects) -> None:

@@ -53,11 +53,7 @@ class Take(Produced):
 
     @property
     def space(self) -> Space:
-        return Space("select", NO_AXES, self.axes)
-
-    @property
-    def order(self) -> tuple[str, ...]:
-        return self.over
+        return Space("select", NO_AXES, self.axes, self.over)
 
     def add_effects(self, effects: Effects) -> None:
         (mask,) = self.args

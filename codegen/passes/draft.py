@@ -53,6 +53,8 @@ class Draft:
     forward: tuple[Store, ...]
     backward: tuple[Store, ...] = ()
     gradients: Gradients = Gradients({}, {}, (), (), {})
+    # Whether only what a kernel can compute is left.
+    decomposed: bool = False
 
     @staticmethod
     def of(op: Op, path: Path) -> Draft:

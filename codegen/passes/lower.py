@@ -31,7 +31,7 @@ def decompose(draft: Draft) -> Draft:
         return rebuild_access(node, args, draft.names)
 
     expanded = draft.mapped(lambda roots: expand(roots, draft.names, lambda row: True))
-    return expanded.rewritten(rule)
+    return replace(expanded.rewritten(rule), decomposed=True)
 
 
 def serialise_reductions(draft: Draft) -> Draft:

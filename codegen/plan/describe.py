@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from codegen.formula.op import Decision, Op, TensorType
 from codegen.formula.patterns import describe_axes
 from codegen.ir import build
-from codegen.ir.graph import walk
+from codegen.ir.graph import Node, walk
 from codegen.ir.kernel_nodes import Load
+from codegen.ir.listing import listing
 from codegen.ir.show import show
+from codegen.passes.draft import Draft
+from codegen.passes.order import drafts
 from codegen.plan.model import Plan, PlannedPath, Program, Repeat, Stage, Step
 
-_VERBS = {"map": "maps", "scatter": "scatters", "select": "selects from"}
+_VERBS = {"select": "selects from"}
 _PASSES_NOTE = (
     "A row that fits the cache is read from memory once a stage, whatever its passes."
 )
@@ -27,10 +30,11 @@ def describe_stage(op: Op, stage: Stage) -> str:
     def axes(names: Sequence[str]) -> str:
         return describe_axes(frozenset(names), op.shapes)
 
-    if stage.kind != "reduce":
-        return f"{_VERBS[stage.kind]} {axes([*stage.kept, *stage.looped])}"
+    verb = _VERBS.get(stage.kind, f"{stage.kind}s")
+    if not any(slot.fold for slot in stage.slots):
+        return f"{verb} {axes([*stage.kept, *stage.looped])}"
     each = f" for each of {axes(stage.kept)}" if stage.kept else ""
-    return f"reduces {axes(stage.looped)}{each}"
+    return f"{verb} {axes(stage.looped)}{' in reverse' * stage.reverse}{each}"
 
 
 def describe_repeat(op: Op, repeat: Repeat) -> str:
@@ -139,3 +143,25 @@ def explain(plan: Plan) -> str:
     if any(len(stage.passes) > 1 and stage.kind == "reduce" for stage in plan.stages):
         lines += ["", _PASSES_NOTE]
     return "\n".join(lines)
+
+
+def explain_passes(plan: Plan) -> str:
+    """The graphs of each path after each pass, and then the plan."""
+    lines: list[str] = []
+    for number, path in enumerate(plan.op.paths):
+        before: list[str] = []
+        for name, draft in drafts(plan.op, path):
+            graph = listing(dict(_labelled(draft)), draft.names)
+            title = name if len(plan.paths) == 1 else f"path {number}, {name}"
+            shown = ["no change"] if graph == before else graph
+            lines += [f"{title}:", *(f"  {line}" for line in shown), ""]
+            before = graph
+    return "\n".join([*lines, explain(plan)])
+
+
+def _labelled(draft: Draft) -> Iterator[tuple[str, Node]]:
+    for store in (*draft.forward, *draft.backward):
+        label = tensor_label(store.target) + "".join(
+            f"[{a}={i}]" for a, i in store.fixed
+        )
+        yield from zip((label, f"mask of {label}"), store.roots)

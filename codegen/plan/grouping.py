@@ -22,11 +22,16 @@ def visible(roots: Iterable[Node]) -> list[Node]:
 
 @dataclass(eq=False)
 class Group:
-    """A stage in the making. `produces` maps each value to the pass that ends it."""
+    """A stage in the making. It starts with the fields of a `Space`.
+
+    `produces` maps each value to the pass that ends it.
+    """
 
     kind: str
     kept: Axes
     looped: Axes
+    order: tuple[str, ...] | None = None
+    reverse: bool = False
     produces: dict[Produced, int] = field(default_factory=dict)
     stores: list[Store] = field(default_factory=list)
     needs: list[Group] = field(default_factory=list)
@@ -37,13 +42,6 @@ class Group:
     def roots(self) -> list[Node]:
         inputs = [arg for node in self.produces for arg in node.args]
         return inputs + roots_of([*self.stores, *self.spreads])
-
-    @property
-    def order(self) -> tuple[str, ...] | None:
-        """The looped axes, if they must be visited in this row-major order."""
-        orders = [node.order for node in self.produces]
-        orders += [store.axes for store in self.stores if store.mask]
-        return next(iter(orders), None)
 
     def first_pass(self, roots: Sequence[Node]) -> int:
         """The first pass in which `roots` can be computed."""
@@ -68,7 +66,8 @@ class Group:
     @property
     def is_shared(self) -> bool:
         """Whether more stores may join it."""
-        return self.order is None and all(node.shares_stage for node in self.produces)
+        appends = any(store.mask for store in self.stores)
+        return not appends and all(node.shares_stage for node in self.produces)
 
     def upstream(self) -> list[Group]:
         """The groups that must run before this one, in an order that works."""
@@ -111,8 +110,10 @@ class Grouping:
 
     def place(self, store: Store, among: Sequence[Group] | None = None) -> Group:
         """Adds `store` to the group of `among` that suits it best, or to a new one."""
-        group = Group("select" if store.mask else "map", NO_AXES, store.space)
-        if not store.mask:
+        if store.mask:
+            group = Group("select", NO_AXES, store.space, store.axes)
+        else:
+            group = Group("map", NO_AXES, store.space)
             options = self.groups if among is None else among
             ranked = [(self._benefit(option, store), option) for option in options]
             benefit, best = max(ranked, key=lambda pair: pair[0], default=(0, group))
@@ -143,7 +144,7 @@ class Grouping:
         alike = (
             group
             for group in (self.groups if node.shares_stage else ())
-            if (group.kind, group.kept, group.looped) == space
+            if (group.kind, group.kept, group.looped, group.order, group.reverse) == space
             and self.admits(group, node.args)
         )
         group = next(alike, Group(*space))

@@ -115,8 +115,9 @@ class Stage:
     guard: Node
     names: Mapping[Node, str] = field(compare=False)
     repeats: tuple[Repeat, ...] = field(compare=False)
-    # Whether `looped` must be visited in row-major order.
+    # Whether `looped` must be visited in row-major order, or in its `reverse`.
     in_order: bool = False
+    reverse: bool = False
     # The same work on the same operands and uniforms, in more passes with less arithmetic.
     in_cache: Stage | None = field(default=None, compare=False)
 

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from codegen.formula.op import Op, Path
-from codegen.passes.draft import Draft
-from codegen.passes.order import PASSES, Pass
+from codegen.passes.order import drafts
 from codegen.plan.model import Plan, PlannedPath, Stage
 from codegen.plan.program import plan_program
 
-Observer = Callable[[Pass, Draft], None]
 
-
-def plan_op(op: Op, observe: Observer | None = None) -> Plan:
-    """`observe` is shown each path after each pass."""
-    paths = tuple(_plan_path(op, path, observe) for path in op.paths)
+def plan_op(op: Op) -> Plan:
+    paths = tuple(_plan_path(op, path) for path in op.paths)
     stages: dict[Stage, str] = {}
     for direction in ("forward", "backward"):
         found = (s for path in paths for s in getattr(path, direction).stages)
@@ -28,12 +22,8 @@ def plan_op(op: Op, observe: Observer | None = None) -> Plan:
     return Plan(op, paths, stages, stages | fused)
 
 
-def _plan_path(op: Op, path: Path, observe: Observer | None) -> PlannedPath:
-    draft = Draft.of(op, path)
-    for each in PASSES:
-        draft = each(draft)
-        if observe:
-            observe(each, draft)
+def _plan_path(op: Op, path: Path) -> PlannedPath:
+    *_, (_, draft) = drafts(op, path)
     forward = plan_program(draft.forward, path.writes, op.shapes, draft.names)
     backward = plan_program(draft.backward, (), op.shapes, draft.names)
     return PlannedPath(path, draft.gradients, forward, backward)

@@ -86,6 +86,7 @@ class _StageBuilder:
             self.local_names,
             repeats,
             in_order=order is not None,
+            reverse=group.reverse,
         )
 
     def _repeats(

@@ -12,6 +12,8 @@ from codegen.emit.cpu import cpu_files
 from codegen.emit.cuda import cuda_files
 from codegen.emit.host_table import host_files
 from codegen.emit.python import python_files
+from codegen.passes.order import drafts
+from codegen.passes.verify import draft_problems, stage_problems
 from codegen.pipeline import plan_file
 from codegen.spec import read_text
 from runtime.ops.binding import bind
@@ -19,11 +21,19 @@ from runtime.ops.formulas import with_defaults
 from runtime.ops.gradient_frame import GradientFrame
 
 
+def problems(plan):
+    """What the verifier finds after any pass, or in any stage."""
+    steps = (step for path in plan.op.paths for step in drafts(plan.op, path))
+    found = [(name, text) for name, draft in steps for text in draft_problems(draft)]
+    return found + [text for stage in plan.cpu_stages for text in stage_problems(stage)]
+
+
 class Unbuilt:
     """One op. `reference`, `derived` and `planned` are three versions of it."""
 
     def __init__(self, text):
         (self.plan,) = plans = plan_file(read_text(text))
+        assert not problems(self.plan)
         binding_files([self.plan.op])
         for emit in (host_files, cpu_files, cuda_files):
             emit(self.plan)

@@ -48,7 +48,13 @@ PAST = {
         op(lines("x = gather(x, N, i) + gather(x, N, i + 1)", 40)),
         limits.STEPS,
     ),
-    "doubling arms": (op(lines("x = exp(x) if n > {k} else x * 0", 20)), limits.STEPS),
+    "doubling arms": (
+        op(
+            "y = x\n"
+            + lines("x = (exp(x) if n > {k} else y) * (x if n < {k} else y)", 20)
+        ),
+        limits.STEPS,
+    ),
 }
 SLOW = {
     "doubling comparisons": op("x * " + "(0 < " * 45 + "n" + " < 2)" * 45),
