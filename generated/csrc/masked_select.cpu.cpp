@@ -2,122 +2,194 @@
 //
 // opmill::masked_select(Tensor self, Tensor mask) -> Tensor
 //
-// The CPU kernels. opmill/cpu/tile.h says what a tile is.
-#include "opmill/cpu/stage.h"
+// The CPU kernels. opmill/cpu/nest.h says what panels and tiles are.
+#include "opmill/cpu/kernels.h"
 
-namespace opmill::cpu {
-namespace {
+namespace opmill::kernels {
+
+using namespace cpu;
 
 // forward_0 selects from [...].
-
-template <class Storage>
-void forward_0_pass_0(const Tile& tile) {
-  using Real = RealOf<Storage>;
+template <class Instance>
+void forward_0(const Launch& launch) {
+  using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
-  auto selected = tile.selection<Bool>();
-  for (int64_t line = 0; line < tile.lines; ++line) {
-    const auto mask_at = tile.spanning<Bool, Storage>(1, line);
-    const auto next_mask = tile.upcoming<Bool, Storage>(1, line);
-    const auto next_self = tile.upcoming<Float, Storage>(2, line);
-    const auto compute = [&](auto i) OPMILL_INLINE_LAMBDA {
-      const Bool mask = mask_at.load(i);
-      selected.tally(mask);
-    };
-    sweep<Real, 4>(tile.vectors, tile.usual, compute, next_mask, next_self);
-  }
-  *tile.selected_count = selected.count;
-}
+  static constexpr Layout layout = {
+      Instance::key, {.lanes = Lanes::AlongRows, .passes = 2, .cost = 5, .in_order = true}};
+  const Nest nest(launch, layout);
+  if (!nest.follows_key) return launch.general(launch);
+  const Tensor<Float, layout[0]> result_tensor{launch.operands[0]};
+  const Tensor<Bool, layout[1]> mask_tensor{launch.operands[1]};
+  const Tensor<Float, layout[2]> self_tensor{launch.operands[2]};
 
-template <class Storage>
-void forward_0_pass_1(const Tile& tile) {
-  using Real = RealOf<Storage>;
-  using Float [[maybe_unused]] = Vec<Real>;
-  auto selected = tile.selection<Float>();
-  for (int64_t line = 0; line < tile.lines; ++line) {
-    const auto self_at = tile.spanning<Float, Storage>(2, line);
-    const auto mask_at = tile.spanning<Bool, Storage>(1, line);
-    const auto next_mask = tile.upcoming<Bool, Storage>(1, line);
-    const auto next_self = tile.upcoming<Float, Storage>(2, line);
-    const auto compute = [&](auto i) OPMILL_INLINE_LAMBDA {
-      const Float self = self_at.load(i);
-      const Bool mask = mask_at.load(i);
-      selected.append(self, mask);
-    };
-    sweep<Real, 4>(tile.vectors, tile.usual, compute, next_mask, next_self);
-  }
-  *tile.selected_count = selected.count;
+  share_rows(nest, [&](Panel& panel) {
+    const Selection selection(panel);
+    while (panel.next()) {
+      // Each thread counts the true elements of its stretch.
+      panel.pass({}, [&](Tile& tile) {
+        int64_t count = 0;
+        while (tile.next()) {
+          const auto mask_tile = mask_tensor.input(tile);
+          const auto next_mask = mask_tensor.ahead(tile, true);
+          const auto next_self = self_tensor.ahead(tile, false);
+          for (const Line line : tile) {
+            const auto mask_at = mask_tile[line];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Bool mask = mask_at.load(i);
+              count += count_true(i, mask);
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                element(Whole{i + 2, 2});
+                element(Whole{i + 3, 3});
+                next_mask.prefetch(line, i, 4);
+                next_self.prefetch(line, i, 4);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_mask.prefetch(line, i, 1);
+              next_self.prefetch(line, i, 1);
+            }
+          }
+        }
+        selection.counted(tile, count);
+      });
+      selection.announce();
+      // Now it knows where they go.
+      panel.pass({}, [&](Tile& tile) {
+        auto selected = selection.stretch(result_tensor, tile);
+        while (tile.next()) {
+          const auto self_tile = self_tensor.input(tile);
+          const auto mask_tile = mask_tensor.input(tile);
+          const auto next_mask = mask_tensor.ahead(tile, true);
+          const auto next_self = self_tensor.ahead(tile, true);
+          for (const Line line : tile) {
+            const auto self_at = self_tile[line];
+            const auto mask_at = mask_tile[line];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Float self = self_at.load(i);
+              const Bool mask = mask_at.load(i);
+              selected.append(i, self, mask);
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                element(Whole{i + 2, 2});
+                element(Whole{i + 3, 3});
+                next_mask.prefetch(line, i, 4);
+                next_self.prefetch(line, i, 4);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_mask.prefetch(line, i, 1);
+              next_self.prefetch(line, i, 1);
+            }
+          }
+        }
+      });
+    }
+  });
 }
-
-const Stage forward_0 = {
-    .kind = StageKind::Select,
-    .rows = {{}, {}, {}},
-    .passes = {{OPMILL_PASS_KERNELS(forward_0_pass_0), {1}, {}, 0, 25},
-               {OPMILL_PASS_KERNELS(forward_0_pass_1), {1, 2}, {}, 25, 64}},
-    .spanning = {1, 2},
-    .slots = 0,
-    .remembered = 0,
-    .cost = 5,
-};
 
 // backward_0 selects from [...].
-
-template <class Storage>
-void backward_0_pass_0(const Tile& tile) {
-  using Real = RealOf<Storage>;
+template <class Instance>
+void backward_0(const Launch& launch) {
+  using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
-  auto selected = tile.selection<Bool>();
-  for (int64_t line = 0; line < tile.lines; ++line) {
-    const auto mask_at = tile.spanning<Bool, Storage>(2, line);
-    const auto next_grad_self = tile.upcoming<Float, Storage>(1, line);
-    const auto next_mask = tile.upcoming<Bool, Storage>(2, line);
-    const auto compute = [&](auto i) OPMILL_INLINE_LAMBDA {
-      const Bool mask = mask_at.load(i);
-      selected.tally(mask);
-    };
-    sweep<Real, 4>(tile.vectors, tile.usual, compute, next_grad_self, next_mask);
-  }
-  *tile.selected_count = selected.count;
+  static constexpr Layout layout = {
+      Instance::key, {.lanes = Lanes::AlongRows, .passes = 2, .cost = 5, .in_order = true}};
+  const Nest nest(launch, layout);
+  if (!nest.follows_key) return launch.general(launch);
+  const Tensor<Float, layout[0]> grad_result_tensor{launch.operands[0]};
+  const Tensor<Float, layout[1]> grad_self_tensor{launch.operands[1]};
+  const Tensor<Bool, layout[2]> mask_tensor{launch.operands[2]};
+
+  share_rows(nest, [&](Panel& panel) {
+    const Selection selection(panel);
+    while (panel.next()) {
+      // Each thread counts the true elements of its stretch.
+      panel.pass({}, [&](Tile& tile) {
+        int64_t count = 0;
+        while (tile.next()) {
+          const auto mask_tile = mask_tensor.input(tile);
+          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          const auto next_mask = mask_tensor.ahead(tile, true);
+          for (const Line line : tile) {
+            const auto mask_at = mask_tile[line];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Bool mask = mask_at.load(i);
+              count += count_true(i, mask);
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                element(Whole{i + 2, 2});
+                element(Whole{i + 3, 3});
+                next_grad_self.prefetch(line, i, 4);
+                next_mask.prefetch(line, i, 4);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_grad_self.prefetch(line, i, 1);
+              next_mask.prefetch(line, i, 1);
+            }
+          }
+        }
+        selection.counted(tile, count);
+      });
+      selection.announce();
+      // Now it knows where they go.
+      panel.pass({}, [&](Tile& tile) {
+        auto selected = selection.stretch(grad_result_tensor, tile);
+        while (tile.next()) {
+          const auto mask_tile = mask_tensor.input(tile);
+          const auto grad_self_tile = grad_self_tensor.output(tile);
+          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          const auto next_mask = mask_tensor.ahead(tile, true);
+          for (const Line line : tile) {
+            const auto mask_at = mask_tile[line];
+            const auto grad_self_at = grad_self_tile[line];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Bool mask = mask_at.load(i);
+              grad_self_at.store(i, selected.take(i, mask));
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                element(Whole{i + 2, 2});
+                element(Whole{i + 3, 3});
+                next_grad_self.prefetch(line, i, 4);
+                next_mask.prefetch(line, i, 4);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_grad_self.prefetch(line, i, 1);
+              next_mask.prefetch(line, i, 1);
+            }
+          }
+          grad_self_tile.flush();
+        }
+      });
+    }
+  });
 }
 
-template <class Storage>
-void backward_0_pass_1(const Tile& tile) {
-  using Real = RealOf<Storage>;
-  using Float [[maybe_unused]] = Vec<Real>;
-  auto selected = tile.selection<Float>();
-  for (int64_t line = 0; line < tile.lines; ++line) {
-    const auto mask_at = tile.spanning<Bool, Storage>(2, line);
-    const auto grad_self_at = tile.spanning<Float, Storage>(1, line);
-    const auto next_grad_self = tile.upcoming<Float, Storage>(1, line);
-    const auto next_mask = tile.upcoming<Bool, Storage>(2, line);
-    const auto compute = [&](auto i) OPMILL_INLINE_LAMBDA {
-      const Bool mask = mask_at.load(i);
-      grad_self_at.store(i, selected.take(mask));
-    };
-    sweep<Real, 4>(tile.vectors, tile.usual, compute, next_grad_self, next_mask);
-  }
-  *tile.selected_count = selected.count;
-}
+}  // namespace opmill::kernels
 
-const Stage backward_0 = {
-    .kind = StageKind::Select,
-    .rows = {{}, {}, {}},
-    .passes = {{OPMILL_PASS_KERNELS(backward_0_pass_0), {2}, {}, 0, 25},
-               {OPMILL_PASS_KERNELS(backward_0_pass_1), {1, 2}, {}, 25, 64}},
-    .spanning = {1, 2},
-    .slots = 0,
-    .remembered = 0,
-    .cost = 5,
-};
-
-}  // namespace
-}  // namespace opmill::cpu
-
-OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
-  using namespace opmill;
-  static const StageFunction stages[] = {
-      [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
-      [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
-      nullptr,
-  };
-  return stages;
-}
+// clang-format off
+#define OPMILL_STAGES(stage) stage(forward_0) stage(backward_0)
+// clang-format on
+#include "opmill/exports.h"

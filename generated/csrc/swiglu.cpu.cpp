@@ -2,101 +2,152 @@
 //
 // opmill::swiglu(Tensor gate, Tensor up) -> Tensor
 //
-// The CPU kernels. opmill/cpu/tile.h says what a tile is.
-#include "opmill/cpu/stage.h"
+// The CPU kernels. opmill/cpu/nest.h says what panels and tiles are.
+#include "opmill/cpu/kernels.h"
 
-namespace opmill::cpu {
-namespace {
+namespace opmill::kernels {
+
+using namespace cpu;
 
 // forward_0 maps [...].
-
-template <class Storage>
-void forward_0_pass_0(const Tile& tile) {
-  using Real = RealOf<Storage>;
+template <class Instance>
+void forward_0(const Launch& launch) {
+  using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
-  for (int64_t line = 0; line < tile.lines; ++line) {
-    const auto gate_at = tile.spanning<Float, Storage>(1, line);
-    const auto up_at = tile.spanning<Float, Storage>(2, line);
-    const auto result_at = tile.spanning<Float, Storage>(0, line);
-    const auto next_result = tile.upcoming<Float, Storage>(0, line);
-    const auto next_gate = tile.upcoming<Float, Storage>(1, line);
-    const auto next_up = tile.upcoming<Float, Storage>(2, line);
-    const auto compute = [&](auto i) OPMILL_INLINE_LAMBDA {
-      const Float gate = gate_at.load(i);
-      const Float up = up_at.load(i);
-      result_at.store(i, gate * math::sigmoid(gate) * up);
-    };
-    sweep<Real, 2>(tile.vectors, tile.usual, compute, next_result, next_gate, next_up);
-  }
-}
+  static constexpr Layout layout = {
+      Instance::key, {.lanes = Lanes::Innermost, .passes = 1, .cost = 23, .pointwise = true}};
+  const Nest nest(launch, layout);
+  if (!nest.follows_key) return launch.general(launch);
+  const Tensor<Float, layout[0]> result_tensor{launch.operands[0]};
+  const Tensor<Float, layout[1]> gate_tensor{launch.operands[1]};
+  const Tensor<Float, layout[2]> up_tensor{launch.operands[2]};
 
-const Stage forward_0 = {
-    .kind = StageKind::Map,
-    .rows = {{}, {}},
-    .passes = {{OPMILL_PASS_KERNELS(forward_0_pass_0), {0, 1, 2}, {}, 0, 64}},
-    .spanning = {0, 1, 2},
-    .slots = 0,
-    .remembered = 0,
-    .cost = 23,
-};
+  share_rows(nest, [&](Panel& panel) {
+    while (panel.next()) {
+      panel.pass({}, [&](Tile& tile) {
+        while (tile.next()) {
+          const auto gate_tile = gate_tensor.input(tile);
+          const auto up_tile = up_tensor.input(tile);
+          const auto result_tile = result_tensor.output(tile);
+          const auto next_result = result_tensor.ahead(tile, true);
+          const auto next_gate = gate_tensor.ahead(tile, true);
+          const auto next_up = up_tensor.ahead(tile, true);
+          for (const Line line : tile) {
+            const auto gate_at = gate_tile[line];
+            const auto up_at = up_tile[line];
+            const auto result_at = result_tile[line];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Float gate = gate_at.load(i);
+              const Float up = up_at.load(i);
+              result_at.store(i, gate * math::sigmoid(gate) * up);
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 2 <= line.whole; i += 2) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                next_result.prefetch(line, i, 2);
+                next_gate.prefetch(line, i, 2);
+                next_up.prefetch(line, i, 2);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_result.prefetch(line, i, 1);
+              next_gate.prefetch(line, i, 1);
+              next_up.prefetch(line, i, 1);
+            }
+          }
+          result_tile.flush();
+        }
+      });
+    }
+  });
+}
 
 // backward_0 maps [...].
-
-template <class Storage>
-void backward_0_pass_0(const Tile& tile) {
-  using Real = RealOf<Storage>;
+template <class Instance>
+void backward_0(const Launch& launch) {
+  using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
-  const bool has_grad_gate = tile.integer(0);
-  const bool has_grad_up = tile.integer(1);
-  for (int64_t line = 0; line < tile.lines; ++line) {
-    const auto grad_result_at = tile.spanning<Float, Storage>(2, line);
-    const auto gate_at = tile.spanning<Float, Storage>(4, line);
-    const auto up_at = tile.spanning<Float, Storage>(3, line);
-    const auto grad_gate_at = tile.spanning<Float, Storage>(0, line);
-    const auto grad_up_at = tile.spanning<Float, Storage>(1, line);
-    const auto next_grad_gate = tile.upcoming<Float, Storage>(0, line);
-    const auto next_grad_up = tile.upcoming<Float, Storage>(1, line);
-    const auto next_grad_result = tile.upcoming<Float, Storage>(2, line);
-    const auto next_up = tile.upcoming<Float, Storage>(3, line);
-    const auto next_gate = tile.upcoming<Float, Storage>(4, line);
-    const auto compute = [&](auto i) OPMILL_INLINE_LAMBDA {
-      const Float grad_result = grad_result_at.load(i);
-      const Float gate = gate_at.load(i);
-      const Float sigmoid = math::sigmoid(gate);
-      if (has_grad_gate) {
-        const Float up = up_at.load(i);
-        const Float product =
-            grad_result * up * (sigmoid * (Float(1.0) + gate * (Float(1.0) - sigmoid)));
-        grad_gate_at.store(i, product);
-      }
-      if (has_grad_up) {
-        grad_up_at.store(i, grad_result * (gate * sigmoid));
-      }
-    };
-    sweep<Real, 2>(tile.vectors, tile.usual, compute, next_grad_gate, next_grad_up,
-                   next_grad_result, next_up, next_gate);
-  }
+  static constexpr Layout layout = {
+      Instance::key, {.lanes = Lanes::Innermost, .passes = 1, .cost = 31, .pointwise = true}};
+  const Nest nest(launch, layout);
+  if (!nest.follows_key) return launch.general(launch);
+  const Tensor<Float, layout[0]> grad_gate_tensor{launch.operands[0]};
+  const Tensor<Float, layout[1]> grad_up_tensor{launch.operands[1]};
+  const Tensor<Float, layout[2]> grad_result_tensor{launch.operands[2]};
+  const Tensor<Float, layout[3]> up_tensor{launch.operands[3]};
+  const Tensor<Float, layout[4]> gate_tensor{launch.operands[4]};
+
+  share_rows(nest, [&](Panel& panel) {
+    while (panel.next()) {
+      panel.pass({}, [&](Tile& tile) {
+        const bool has_grad_gate = grad_gate_tensor.present();
+        const bool has_grad_up = grad_up_tensor.present();
+        while (tile.next()) {
+          const auto grad_result_tile = grad_result_tensor.input(tile);
+          const auto gate_tile = gate_tensor.input(tile);
+          const auto up_tile = up_tensor.input(tile);
+          const auto grad_gate_tile = grad_gate_tensor.output(tile);
+          const auto grad_up_tile = grad_up_tensor.output(tile);
+          const auto next_grad_gate = grad_gate_tensor.ahead(tile, true);
+          const auto next_grad_up = grad_up_tensor.ahead(tile, true);
+          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          const auto next_up = up_tensor.ahead(tile, true);
+          const auto next_gate = gate_tensor.ahead(tile, true);
+          for (const Line line : tile) {
+            const auto grad_result_at = grad_result_tile[line];
+            const auto gate_at = gate_tile[line];
+            const auto up_at = up_tile[line];
+            const auto grad_gate_at = grad_gate_tile[line];
+            const auto grad_up_at = grad_up_tile[line];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Float grad_result = grad_result_at.load(i);
+              const Float gate = gate_at.load(i);
+              const Float sigmoid = math::sigmoid(gate);
+              if (has_grad_gate) {
+                const Float up = up_at.load(i);
+                const Float product =
+                    grad_result * up * (sigmoid * (Float(1.0) + gate * (Float(1.0) - sigmoid)));
+                grad_gate_at.store(i, product);
+              }
+              if (has_grad_up) {
+                grad_up_at.store(i, grad_result * (gate * sigmoid));
+              }
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 2 <= line.whole; i += 2) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                next_grad_gate.prefetch(line, i, 2);
+                next_grad_up.prefetch(line, i, 2);
+                next_grad_result.prefetch(line, i, 2);
+                next_up.prefetch(line, i, 2);
+                next_gate.prefetch(line, i, 2);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_grad_gate.prefetch(line, i, 1);
+              next_grad_up.prefetch(line, i, 1);
+              next_grad_result.prefetch(line, i, 1);
+              next_up.prefetch(line, i, 1);
+              next_gate.prefetch(line, i, 1);
+            }
+          }
+          grad_gate_tile.flush();
+          grad_up_tile.flush();
+        }
+      });
+    }
+  });
 }
 
-const Stage backward_0 = {
-    .kind = StageKind::Map,
-    .rows = {{}, {}},
-    .passes = {{OPMILL_PASS_KERNELS(backward_0_pass_0), {0, 1, 2, 3, 4}, {}, 0, 64}},
-    .spanning = {0, 1, 2, 3, 4},
-    .slots = 0,
-    .remembered = 0,
-    .cost = 31,
-};
+}  // namespace opmill::kernels
 
-}  // namespace
-}  // namespace opmill::cpu
-
-OPMILL_EXPORT const opmill::StageFunction* opmill_stages() {
-  using namespace opmill;
-  static const StageFunction stages[] = {
-      [](const Launch& launch) { cpu::run(cpu::forward_0, launch); },
-      [](const Launch& launch) { cpu::run(cpu::backward_0, launch); },
-      nullptr,
-  };
-  return stages;
-}
+// clang-format off
+#define OPMILL_STAGES(stage) stage(forward_0) stage(backward_0)
+// clang-format on
+#include "opmill/exports.h"

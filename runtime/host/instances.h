@@ -52,6 +52,7 @@ class Kernels {
   // `ask(request)` calls Python, once for each key. A refusal is remembered like an answer.
   template <class FindInnermost, class Ask>
   StageFunction choose(int stage, Launch& launch, FindInnermost find_innermost, Ask ask) {
+    launch.general = general[stage];
     if (instance_settings.enabled && launch.operand_count <= kMaxKeyedOperands) {
       Innermost innermost;
       find_innermost(innermost);

@@ -15,13 +15,10 @@ import generated
 ROOT = Path(__file__).resolve().parents[2]
 
 
-@pytest.fixture(params=[1, 2, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    torch.manual_seed(0)
-    yield request.param
-    torch.set_num_threads(before)
+@pytest.fixture(params=["general", "specialised"])
+def instance(request):
+    if request.param == "specialised":
+        request.getfixturevalue("specialised")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
@@ -37,7 +34,7 @@ def test_fused_weight_gradients_equal_the_separate_ones(threads, dtype, shape):
         torch.testing.assert_close(found, alone)
 
 
-def test_a_fused_weight_gradient_does_not_drift_over_many_rows(threads):
+def test_a_fused_weight_gradient_does_not_drift_over_many_rows(instance, threads):
     x = torch.ones(200_000, 16, requires_grad=True)
     weight = torch.ones(16, requires_grad=True)
     generated.rms_norm(x, weight, 0.0).backward(torch.full_like(x, 0.1))
@@ -47,7 +44,7 @@ def test_a_fused_weight_gradient_does_not_drift_over_many_rows(threads):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("columns, offset", [(4096, 0), (4096, 1), (4099, 0)])
-def test_results_too_large_for_the_cache_are_whole(threads, dtype, columns, offset):
+def test_results_too_large_for_the_cache_are_whole(instance, threads, dtype, columns, offset):
     x, bias = torch.randn(1600, columns).to(dtype), torch.randn(columns).to(dtype)
     pieces = [generated.bias_gelu(rows, bias) for rows in x.split(16)]
     assert torch.equal(generated.bias_gelu(x, bias), torch.cat(pieces))
@@ -132,14 +129,14 @@ def test_the_shipped_ops_pass_on_narrower_vectors(capability):
     command = [sys.executable, "-m", "pytest", "-q", "-n0", "-k", "not emulat"]
     environment = {**os.environ, "ATEN_CPU_CAPABILITY": capability}
     subprocess.run(
-        [*command, "generated/tests", __file__], cwd=ROOT, env=environment, check=True
+        [*command, "generated/tests", "tests/cpu"], cwd=ROOT, env=environment, check=True
     )
 
 
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-g++"), reason="no ARM compiler")
-def test_the_schedule_and_the_shipped_kernels_compile_for_neon():
-    sources = [*ROOT.glob("runtime/cpu/*.cpp"), *ROOT.glob("generated/csrc/*.cpu.cpp")]
+def test_the_shipped_kernels_compile_for_neon():
+    sources = list(ROOT.glob("generated/csrc/*.cpu.cpp"))
     include = f"-I{ROOT / 'runtime' / 'include'}"
     command = [
         "aarch64-linux-gnu-g++",

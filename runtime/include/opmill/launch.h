@@ -95,6 +95,8 @@ struct Launch {
   bool deterministic;
   void* stream;
   Host* host;
+  // The stage's general instance, for sizes that suit another instance badly.
+  void (*general)(const Launch&);
 };
 
 using StageFunction = void (*)(const Launch&);

@@ -159,6 +159,28 @@ OPMILL_INLINE void store_where(Flags flags, float* address, F32 x) {
   _mm512_mask_storeu_ps(address, flags, x);
 }
 
+// The same for elements of any size. The local is a whole vector of them, kept in registers.
+template <int kBytes>
+OPMILL_INLINE void load_where(Flags flags, char* local, const char* address) {
+  if constexpr (kBytes == 1) store(local, _mm_maskz_loadu_epi8(flags, address));
+  if constexpr (kBytes == 2) store(local, _mm256_maskz_loadu_epi16(flags, address));
+  if constexpr (kBytes == 4) store(local, _mm512_maskz_loadu_ps(flags, address));
+  if constexpr (kBytes == 8) {
+    store(local, _mm512_maskz_loadu_pd(flags, address));
+    store(local + 64, _mm512_maskz_loadu_pd(flags >> 8, address + 64));
+  }
+}
+template <int kBytes>
+OPMILL_INLINE void store_where(Flags flags, char* address, const char* local) {
+  if constexpr (kBytes == 1) _mm_mask_storeu_epi8(address, flags, load<__m128i>(local));
+  if constexpr (kBytes == 2) _mm256_mask_storeu_epi16(address, flags, load<__m256i>(local));
+  if constexpr (kBytes == 4) _mm512_mask_storeu_ps(address, flags, load<F32>(local));
+  if constexpr (kBytes == 8) {
+    _mm512_mask_storeu_pd(address, flags, load<F64>(local));
+    _mm512_mask_storeu_pd(address + 64, flags >> 8, load<F64>(local + 64));
+  }
+}
+
 OPMILL_INLINE F32 compress(F32 x, Flags flags) { return _mm512_maskz_compress_ps(flags, x); }
 OPMILL_INLINE F32 expand(F32 x, Flags flags) { return _mm512_maskz_expand_ps(flags, x); }
 

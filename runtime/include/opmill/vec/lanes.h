@@ -91,6 +91,25 @@ OPMILL_REDUCTION(reduce_max, Max)
 OPMILL_REDUCTION(reduce_min, Min)
 #undef OPMILL_REDUCTION
 
+// The first (0) or second (1) of two vectors, once the first has traded its odd blocks of Size
+// lanes for the second's even ones.
+template <int Size, int Which, class T>
+OPMILL_INLINE Vec<T> trade(Vec<T> a, Vec<T> b) {
+  using isa::shuffle, math::detail::traded;
+  if constexpr (sizeof(T) == 4) {
+    return Vec<T>(shuffle<traded<Size, Which>>(a.raw, b.raw));
+  } else if constexpr (2 * Size == kLanes) {
+    return Which ? Vec<T>(a.high, b.high) : Vec<T>(a.low, b.low);
+  } else {
+    return {shuffle<traded<2 * Size, Which>>(a.low, b.low),
+            shuffle<traded<2 * Size, Which>>(a.high, b.high)};
+  }
+}
+template <int Size, int Which>
+OPMILL_INLINE Mask trade(Mask a, Mask b) {
+  return trade<Size, Which>(math::where(a, 1.0f, 0.0f), math::where(b, 1.0f, 0.0f)) != 0.0f;
+}
+
 // The mask's lanes moved to the front, then zeros.
 template <class T>
 OPMILL_INLINE Vec<T> compress(Vec<T> x, Mask mask) {

@@ -9,16 +9,13 @@ namespace opmill {
 
 constexpr bool kCanStream = true;
 
-// `to` is aligned to the size of the whole store, or to 64 bytes if that is less.
-template <class V, class T>
-OPMILL_INLINE void stream(V value, T* to) {
-  constexpr int kBytes = kLanes * sizeof(T), kRegister = sizeof(isa::F32);
-  T staged[kLanes];
-  value.store(staged);
-  const char* from = reinterpret_cast<const char*>(staged);
+// `to` is aligned to kBytes, or to 64 bytes if that is less.
+template <int kBytes>
+OPMILL_INLINE void stream(char* to, const char* from) {
+  constexpr int kRegister = sizeof(isa::F32);
 #pragma GCC unroll 2
   for (int done = 0; done < kBytes; done += kRegister) {
-    void* at = reinterpret_cast<char*>(to) + done;
+    void* at = to + done;
     if constexpr (kBytes < 16) {
       __builtin_memcpy(at, from, kBytes);
     } else if constexpr (kBytes == 16) {
@@ -38,9 +35,9 @@ OPMILL_INLINE void finish_streaming() { _mm_sfence(); }
 
 constexpr bool kCanStream = false;
 
-template <class V, class T>
-OPMILL_INLINE void stream(V value, T* to) {
-  value.store(to);
+template <int kBytes>
+OPMILL_INLINE void stream(char* to, const char* from) {
+  __builtin_memcpy(to, from, kBytes);
 }
 OPMILL_INLINE void finish_streaming() {}
 

@@ -1,35 +1,35 @@
-// The numbers that the CPU schedule is tuned by.
+// The numbers that CPU kernels are tuned by at run time. Those that shape the generated code are
+// in codegen/passes/schedule_cpu.py.
 #pragma once
 
 #include <cstdint>
 
 namespace opmill::cpu::tuning {
 
-// Vectors in an operand's staging buffer.
+// Vectors in the buffer of a strided operand, and of one that a serial loop reads.
 constexpr int64_t kStagedVectors = 256;
-// Vectors in the buffer of an operand that a serial loop walks.
 constexpr int64_t kPackedVectors = 2048;
-// The largest half operand that is converted whole before a stage.
-constexpr int64_t kConvertedElements = 32 << 10;
-// A lane adds this many values plainly before its sum joins the compensated total.
-constexpr int64_t kSummedVectors = 128;
+// A lane folds this many values one after the other. Such parts are then merged in pairs.
+constexpr int64_t kFoldedVectors = 128;
 // Rows that go through their passes together read no more than this, so they stay in L1.
 constexpr int64_t kGroupBytes = 16 << 10;
-// The most that remembered values may take.
-constexpr int64_t kMemoryBytes = 512 << 10;
+// The most that a thread's remembered values may take.
+constexpr int64_t kRememberedBytes = 512 << 10;
 
 // The most that a panel may span if the next one is prefetched beside it; otherwise a pass
 // prefetches this many elements ahead of itself.
 constexpr int64_t kPrefetchedBytes = 448 << 10;
 constexpr int64_t kPrefetchedElements = 1024;
+// A scatter prefetches its rows if they lie in a tensor larger than this.
+constexpr int64_t kCachedBytes = 4 << 20;
 // A thread that writes more than its share of the caches, in runs this long, streams its stores.
 constexpr int64_t kStreamedBytes = 4 << 20;
 constexpr int64_t kStreamedRunBytes = 256;
-// Rows that are summed across plainly before their sum joins one in double.
-constexpr int64_t kSpreadRows = 32;
+// Rows that are summed across in the kernel's precision before their sum joins one in double.
+constexpr int64_t kColumnSumRows = 32;
 
 // With lanes across rows: the vectors of a panel, the bytes it should keep to if it is to be
-// read again, and how many strided positions the prefetchers can follow at once.
+// read again, and how many strided positions the hardware's prefetchers can follow at once.
 constexpr int64_t kWidestPanel = 64;
 constexpr int64_t kNarrowestPanel = 16;
 constexpr int64_t kPanelBytes = 512 << 10;
@@ -41,5 +41,9 @@ constexpr int64_t kScatteredPerThread = 256;
 
 // Vector instructions that make one more thread worth waking.
 constexpr int64_t kWorkPerThread = 16'000;
+// How much cheaper another dimension must be for the lanes to leave the key's, and the fewest
+// elements for which that is asked.
+constexpr double kGainOverKey = 1.5;
+constexpr int64_t kArrangedElements = 1024;
 
 }  // namespace opmill::cpu::tuning

@@ -1,0 +1,176 @@
+"""Decides the shape of a stage's CPU loops. opmill/cpu/nest.h picks their bounds at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from codegen.ir import build
+from codegen.ir.graph import Node, walk
+from codegen.ir.kernel_nodes import Counter, Load, Loop, Recall, SlotValue
+from codegen.plan import costs
+from codegen.plan.model import Stage, Step
+
+# The costliest pass, in vector instructions, that is unrolled so many times. Past that,
+# unrolling gains too little for the time that it takes to compile. The numbers that
+# apply at run time are in opmill/cpu/tuning.h.
+UNROLL_LIMITS = {4: 16, 2: 64}
+
+Lanes = Literal["Innermost", "AlongRows", "AcrossRows"]
+_LANES: dict[Lanes, str] = {
+    "Innermost": "along or across rows, whichever is contiguous",
+    "AlongRows": "along rows",
+    "AcrossRows": "across rows",
+}
+
+
+class PassSchedule(NamedTuple):
+    # Roughly, the vector instructions for one element, loads and stores too.
+    cost: int
+    unroll: int
+    # Its part of the stage's time, in 64ths. It prefetches that part of the next rows.
+    begins: int
+    ends: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Operands are given by their numbers. opmill/cpu/layout.h explains the flags."""
+
+    # What the loops run: the stage, or its equal for rows that stay in the cache.
+    stage: Stage
+    lanes: Lanes
+    passes: tuple[PassSchedule, ...]
+    pointwise: bool
+    in_order: bool
+    whole_rows: bool
+    interchanged: bool
+    remembered: int
+    prefetched: tuple[int, ...]
+    # What serial loops read: a dense copy of each row's own values, or one for all lanes.
+    packed: frozenset[int]
+    shared: frozenset[int]
+    # Comparisons of a position with a value of the row, which take 32 bits.
+    matches: frozenset[Node]
+    # The innermost serial loops, which run four chains without checks where they can.
+    chained: frozenset[Node]
+
+    def describe(self) -> list[str]:
+        def named(numbers: Iterable[int]) -> str:
+            tensors = (self.stage.operands[number].tensor for number in sorted(numbers))
+            return ", ".join(dict.fromkeys(name.replace(" ", "_") for name in tensors))
+
+        unrolls = ", ".join(str(own.unroll) for own in self.passes)
+        lines = [f"lanes {_LANES[self.lanes]}", f"passes unrolled {unrolls}"]
+        if self.interchanged:
+            lines.append("finds an index once for all rows")
+        if self.remembered:
+            lines.append(f"remembers {self.remembered} of each element's values")
+        if self.packed:
+            lines.append(f"packs {named(self.packed)} for its serial loops")
+        if self.prefetched:
+            lines.append(f"prefetches {named(self.prefetched)}")
+        return lines
+
+
+def schedule(stage: Stage) -> Schedule:
+    stage = stage.in_cache or stage
+    actions = [effect.action for step in stage.passes for effect in step]
+    interchanged = _shares_index(stage)
+    walked = _walked(stage, stage.passes)
+    packed = frozenset(n for n, axes in walked.items() if axes and axes <= {*stage.kept})
+    lanes: Lanes = "AcrossRows" if packed else "Innermost"
+    if "spread" in actions or (stage.in_order and not stage.kept):
+        lanes, packed = "AlongRows", frozenset()
+    # Between the passes the lanes always lie across rows.
+    across = _walked(stage, stage.rows) | (walked if packed else {})
+    shared = frozenset(n for n, axes in across.items() if axes.isdisjoint(stage.kept))
+    return Schedule(
+        stage,
+        lanes,
+        _passes(stage),
+        pointwise=stage.kind == "map",
+        in_order=stage.in_order,
+        whole_rows="scatter" in actions or "spread" in actions,
+        interchanged=interchanged,
+        remembered=actions.count("remember"),
+        prefetched=_spanning(stage),
+        packed=packed,
+        shared=shared,
+        matches=frozenset() if interchanged else _matches(stage),
+        chained=_innermost_loops(stage),
+    )
+
+
+def is_walked(node: Node) -> bool:
+    """Whether it is a load at the counter of a serial loop."""
+    return isinstance(node, Load) and [type(arg) for arg in node.args] == [Counter]
+
+
+def _nodes(steps: Iterable[Step]) -> Iterator[Node]:
+    return iter(walk(v for step in steps for effect in step for v in effect.values))
+
+
+def _cost(step: Step) -> int:
+    values = (value for effect in step for value in effect.values)
+    found = walk(values, lambda node: not isinstance(node, Recall))
+    return len(step) + sum(costs.own_cost(n) + isinstance(n, Load) for n in found)
+
+
+def _passes(stage: Stage) -> tuple[PassSchedule, ...]:
+    spent = list(map(_cost, stage.passes))
+    marks = [64 * total // max(sum(spent), 1) for total in accumulate(spent, initial=0)]
+    unrolls = (
+        max((n for n, limit in UNROLL_LIMITS.items() if cost <= limit), default=1)
+        for cost in spent
+    )
+    return tuple(map(PassSchedule, spent, unrolls, marks, marks[1:]))
+
+
+def _spanning(stage: Stage) -> tuple[int, ...]:
+    """The operands that span the stage. One that is read and written counts once."""
+    space = {*stage.kept, *stage.looped}
+    found = {
+        (operand.tensor, operand.fixed): number
+        for number, operand in enumerate(stage.operands)
+        if operand.access in ("read", "write") and not operand.indexed
+        if set(operand.axes) == space
+    }
+    return tuple(found.values())
+
+
+def _walked(stage: Stage, steps: Iterable[Step]) -> dict[int, set[str]]:
+    """The operands that serial loops read, each with the stage's axes that it has."""
+    numbers = (n.number for n in _nodes(steps) if isinstance(n, Load) and is_walked(n))
+    return {number: set(stage.operands[number].axes) for number in numbers}
+
+
+def _shares_index(stage: Stage) -> bool:
+    """Whether it scatters whole rows: there is one index, which all of them share."""
+    if stage.kind != "scatter" or not stage.kept:
+        return False
+    _, *indices = stage.passes[0][0].values
+    used = list(walk(indices))
+    axes = {a for n in used if isinstance(n, Load) for a in stage.operands[n.number].axes}
+    by_row = any(isinstance(node, SlotValue) for node in used)
+    return len(indices) == 1 and not by_row and axes.isdisjoint(stage.kept)
+
+
+def _matches(stage: Stage) -> frozenset[Node]:
+    def is_position(node: Node) -> bool:
+        return isinstance(node, Load) and stage.operands[node.number].access == "position"
+
+    return frozenset(
+        node
+        for node in _nodes(stage.passes)
+        if build.applies(node, "eq") or build.applies(node, "ne")
+        if any(map(is_position, node.args))
+        and any(isinstance(arg, SlotValue) for arg in node.args)
+    )
+
+
+def _innermost_loops(stage: Stage) -> frozenset[Node]:
+    loops = {n for n in _nodes([*stage.rows, *stage.passes]) if isinstance(n, Loop)}
+    return frozenset(loop for loop in loops if loops.isdisjoint(walk(loop.args)))

@@ -1,0 +1,30 @@
+// All that a generated CPU kernel file includes. opmill/cpu/nest.h says how its loops are cut.
+#pragma once
+
+#include "opmill/cpu/column_sums.h"
+#include "opmill/cpu/selection.h"
+#include "opmill/cpu/slots.h"
+#include "opmill/cpu/tensor.h"
+
+namespace opmill::cpu {
+
+// The element of an `any` tensor that a uniform holds.
+template <class Real>
+OPMILL_INLINE Real from_bits(Uniform uniform) {
+  return math::detail::from_raw_bits<Real>(uniform.integer);
+}
+
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(const Launch& launch, int site, Int values,
+                                                        unsigned lanes) {
+  launch.host->fail(site, values[__builtin_ctz(lanes)]);
+  __builtin_unreachable();
+}
+
+// Raises the error of check number `site` if a live lane is not `ok`.
+template <class Vector>
+OPMILL_INLINE void require(const Launch& launch, int site, Vector i, Int values, Mask ok) {
+  const unsigned bad = (i.live() & !ok).bits();
+  if (__builtin_expect(bad != 0, false)) fail(launch, site, values, bad);
+}
+
+}  // namespace opmill::cpu
