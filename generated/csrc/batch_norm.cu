@@ -3,735 +3,910 @@
 // opmill::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!)? running_mean,
 // Tensor(b!)? running_var, bool training, float momentum=0.1, float eps=1e-05) -> (Tensor out,
 // Tensor save_mean, Tensor save_invstd)
+//
+// A kernel is a template over its Tile (opmill/cuda/tile.h), which has the dtypes and strides of a
+// call as constants. A thread takes packs of Tile::kWidth neighbouring elements, and `k` counts
+// within one. `value[k]` is the value of the row that element k belongs to.
 
-#include "opmill/cuda/stage.h"
+#include "opmill/cuda/launch.h"
 
-namespace opmill::op_batch_norm {
+namespace opmill::kernels {
 
 using Int = int64_t;
 using Bool = bool;
-using OpDtypes = cuda::Dtypes<Dtype::BFloat16, Dtype::Bool, Dtype::Float16, Dtype::Float32,
-                              Dtype::Float64, Dtype::Int64>;
 
-// Reduces over [N, S], for each row of [C].
-namespace forward_0 {
-
-struct Tensors {
-  enum {
-    out,
-    save_mean,
-    save_invstd,
-    saved_0,
-    saved_1,
-    temporary_0,
-    temporary_1,
-    input,
-    weight,
-    bias
-  };
+// forward_0 reduces [N, S] for each of [C].
+template <class Float>
+struct Forward0 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 7>;  // out, input
+  using Held = cuda::Operands<7>;      // input
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 10,
+                                               .passes = 3,
+                                               .folding_passes = 2,
+                                               .kept_words = 4,
+                                               .keeps_axes = true,
+                                               .one_dimension = false,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::input, Float>>;
-  static constexpr int kOperands = 10;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 512;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    batch_norm_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Float size_N_S,
+                         Float constant, Float eps) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> out(tile);
+  const cuda::Tensor<Tile, Float, 1> save_mean(tile);
+  const cuda::Tensor<Tile, Float, 2> save_invstd(tile);
+  const cuda::Tensor<Tile, Float, 3> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 4> saved_1(tile);
+  const cuda::Tensor<Tile, Float, 5> temporary_0(tile);
+  const cuda::Tensor<Tile, Float, 6> temporary_1(tile);
+  const cuda::Tensor<Tile, Float, 7> input(tile);
+  const cuda::Tensor<Tile, Float, 8> weight(tile);
+  const cuda::Tensor<Tile, Float, 9> bias(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_bias = bias.present();
+  const Bool has_saved_0 = saved_0.present();
+  const Bool has_saved_1 = saved_1.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Float> mu;
+  cuda::PerRow<Tile, Float> invstd;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> value_2;
+  typename decltype(input)::Pack input_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float size_N_S;
-    Float constant;
-    Float eps;
-    Bool has_weight;
-    Bool has_bias;
-    Bool has_saved_0;
-    Bool has_saved_1;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Float(values[1].real),   Float(values[2].real),
-            Bool(values[3].integer), Bool(values[4].integer), Bool(values[5].integer),
-            Bool(values[6].integer)};
-  }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::saved_0) return uniform.has_saved_0;
-    if (tensor == Tensors::saved_1) return uniform.has_saved_1;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-    Float mu;
-    Float invstd;
-    Float value;
-    Float value_2;
-  };
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input) { row.sum.add(input); }
-  };
-
-  struct Before1 {
-    using Ports = cuda::List<>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row) {
-      const Float mu = row.sum.result() / uniform.size_N_S;
-      row.mu = mu;
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      input_packs[u] = input.load(at);
     }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<&Row::sum_2>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input) {
-      const Float difference = input - row.mu;
-      row.sum_2.add(difference * difference);
-    }
-  };
-
-  struct Before2 {
-    using Ports = cuda::List<cuda::Read<Tensors::weight, Float>, cuda::Read<Tensors::bias, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float weight, Float bias) {
-      const Float variance = row.sum_2.result() / uniform.constant;
-      const Float invstd = math::rsqrt(variance + uniform.eps);
-      row.invstd = invstd;
-      row.value = math::where(uniform.has_weight, weight, Float(1.0));
-      row.value_2 = math::where(uniform.has_bias, bias, Float(0.0));
-    }
-  };
-
-  struct Pass2 {
-    using Before = Before2;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>, cuda::Write<Tensors::out, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input, Float& out) {
-      const Float out_2 = (input - row.mu) * row.invstd * row.value + row.value_2;
-      out = out_2;
-    }
-  };
-
-  struct Finish {
-    using Ports =
-        cuda::List<cuda::Write<Tensors::save_mean, Float>, cuda::Write<Tensors::save_invstd, Float>,
-                   cuda::Write<Tensors::saved_0, Float>, cuda::Write<Tensors::saved_1, Float>,
-                   cuda::Write<Tensors::temporary_0, Float>,
-                   cuda::Write<Tensors::temporary_1, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& save_mean,
-                                  Float& save_invstd, Float& saved_0, Float& saved_1,
-                                  Float& temporary_0, Float& temporary_1) {
-      if (uniform.has_saved_0) {
-        saved_0 = row.mu;
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        sum_terms[k] = input_packs[u][k];
       }
-      if (uniform.has_saved_1) {
-        saved_1 = row.invstd;
-      }
-      save_mean = row.mu;
-      save_invstd = row.invstd;
-      temporary_0 = row.sum.result();
-      temporary_1 = row.sum_2.result();
+      sum.add(sum_terms);
     }
-  };
-
-  using Passes = cuda::List<Pass0, Pass1, Pass2>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_0 scalar<double>");
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "forward_0 columns<float>",
-                                              "forward_0 rows<float>");
+  if (!tile.reduce(0, sum)) return;
+
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      mu[k] = sum[k].result() / size_N_S;
+    }
   }
-  cuda::launch_rows<Stage<float>>(launch, "forward_0 rows<float>");
+
+  // Pass 1 gives sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        input_packs[u] = input.load(at);
+      }
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float difference = input_packs[u][k] - mu[k];
+        sum_2_terms[k] = difference * difference;
+      }
+      sum_2.add(sum_2_terms);
+    }
+  }
+  if (!tile.reduce(1, sum_2)) return;
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto weight_pack = weight.load(at);
+    const auto bias_pack = bias.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float variance = sum_2[k].result() / constant;
+      invstd[k] = math::rsqrt(variance + eps);
+      value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
+      value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
+    }
+  }
+
+  // Pass 2 gives out.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        input_packs[u] = input.load(at);
+      }
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float out_pack[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float out_2 = (input_packs[u][k] - mu[k]) * invstd[k] * value[k] + value_2[k];
+        out_pack[k] = out_2;
+      }
+      out.store(at, out_pack);
+    }
+  }
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float saved_0_pack[Tile::kRows] = {};
+    Float saved_1_pack[Tile::kRows] = {};
+    Float save_mean_pack[Tile::kRows];
+    Float save_invstd_pack[Tile::kRows];
+    Float temporary_0_pack[Tile::kRows];
+    Float temporary_1_pack[Tile::kRows];
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_saved_0) {
+        saved_0_pack[k] = mu[k];
+      }
+      if (has_saved_1) {
+        saved_1_pack[k] = invstd[k];
+      }
+      save_mean_pack[k] = mu[k];
+      save_invstd_pack[k] = invstd[k];
+      temporary_0_pack[k] = sum[k].result();
+      temporary_1_pack[k] = sum_2[k].result();
+    }
+    if (has_saved_0) saved_0.store(at, saved_0_pack);
+    if (has_saved_1) saved_1.store(at, saved_1_pack);
+    save_mean.store(at, save_mean_pack);
+    save_invstd.store(at, save_invstd_pack);
+    temporary_0.store(at, temporary_0_pack);
+    temporary_1.store(at, temporary_1_pack);
+  }
 }
 
-}  // namespace forward_0
-
-// Maps over [C].
-namespace forward_1 {
-
-struct Tensors {
-  enum { new_running_mean, new_running_var, temporary_0, running_mean, temporary_1, running_var };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<>;
-  static constexpr int kOperands = 6;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = false;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 1;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {
-    Float size_N_S;
-    Float constant;
-    Float momentum;
-    Float constant_2;
-    Float constant_3;
-    Float constant_4;
-    Float constant_5;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real), Float(values[1].real), Float(values[2].real),
-            Float(values[3].real), Float(values[4].real), Float(values[5].real),
-            Float(values[6].real)};
+template <class Instance>
+void forward_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  const Float size_N_S = launch.uniforms[0].real;
+  const Float constant = launch.uniforms[1].real;
+  const Float eps = launch.uniforms[2].real;
+  const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_0<Packed>, Packed::shape(), launch, size_N_S,
+                      constant, eps);
+  } else {
+    cuda::launch_rows(name, batch_norm_forward_0<Narrow>, Narrow::shape(), launch, size_N_S,
+                      constant, eps);
   }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {};
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::temporary_0, Float>,
-                   cuda::Read<Tensors::running_mean, Float>,
-                   cuda::Read<Tensors::temporary_1, Float>, cuda::Read<Tensors::running_var, Float>,
-                   cuda::Write<Tensors::new_running_mean, Float>,
-                   cuda::Write<Tensors::new_running_var, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row&, Float temporary_0,
-                                  Float running_mean, Float temporary_1, Float running_var,
-                                  Float& new_running_mean, Float& new_running_var) {
-      const Float mu = math::divide_by(temporary_0, uniform.size_N_S, uniform.constant);
-      const Float new_running_mean_2 = math::lerp(running_mean, mu, uniform.momentum);
-      const Float variance = math::divide_by(temporary_1, uniform.constant_2, uniform.constant_3);
-      const Float divide_by =
-          math::divide_by(variance * uniform.size_N_S, uniform.constant_4, uniform.constant_5);
-      const Float new_running_var_2 = math::lerp(running_var, divide_by, uniform.momentum);
-      new_running_mean = new_running_mean_2;
-      new_running_var = new_running_var_2;
-    }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_1 scalar<double>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "forward_1 rows<float>");
 }
 
-}  // namespace forward_1
-
-// Reduces over [N, S], for each row of [C].
-namespace forward_2 {
-
-struct Tensors {
-  enum { out, save_mean, save_invstd, saved_0, saved_1, input, weight, bias };
+// forward_1 maps [C].
+template <class Float>
+struct Forward1 {
+  using Real = Float;
+  using Folds = cuda::Folds<>;
+  using Large =
+      cuda::Operands<0, 1, 2, 3, 4, 5>;     // new_running_mean, new_running_var, temporary_0,
+                                            // running_mean, temporary_1, running_var
+  using Held = cuda::Operands<2, 3, 4, 5>;  // temporary_0, running_mean, temporary_1, running_var
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
+                                               .operands = 6,
+                                               .passes = 1,
+                                               .folding_passes = 0,
+                                               .kept_words = 0,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 16,
+                                               .narrow_elements = 8,
+                                               .max_threads = 256};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::input, Float>>;
-  static constexpr int kOperands = 8;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 512;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    batch_norm_forward_1(const __grid_constant__ typename Tile::Arguments arguments, Float size_N_S,
+                         Float constant, Float momentum, Float constant_2, Float constant_3,
+                         Float constant_4, Float constant_5) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> new_running_mean(tile);
+  const cuda::Tensor<Tile, Float, 1> new_running_var(tile);
+  const cuda::Tensor<Tile, Float, 2> temporary_0(tile);
+  const cuda::Tensor<Tile, Float, 3> running_mean(tile);
+  const cuda::Tensor<Tile, Float, 4> temporary_1(tile);
+  const cuda::Tensor<Tile, Float, 5> running_var(tile);
+  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
+  typename decltype(running_mean)::Pack running_mean_packs[Tile::kUnroll];
+  typename decltype(temporary_1)::Pack temporary_1_packs[Tile::kUnroll];
+  typename decltype(running_var)::Pack running_var_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float size_N_S;
-    Float constant;
-    Float eps;
-    Bool has_weight;
-    Bool has_bias;
-    Bool has_saved_0;
-    Bool has_saved_1;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Float(values[1].real),   Float(values[2].real),
-            Bool(values[3].integer), Bool(values[4].integer), Bool(values[5].integer),
-            Bool(values[6].integer)};
-  }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::saved_0) return uniform.has_saved_0;
-    if (tensor == Tensors::saved_1) return uniform.has_saved_1;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-    Float mu;
-    Float invstd;
-    Float value;
-    Float value_2;
-  };
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input) { row.sum.add(input); }
-  };
-
-  struct Before1 {
-    using Ports = cuda::List<>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row) {
-      const Float mu = row.sum.result() / uniform.size_N_S;
-      row.mu = mu;
+#pragma unroll 1
+  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      temporary_0_packs[u] = temporary_0.load(at);
+      running_mean_packs[u] = running_mean.load(at);
+      temporary_1_packs[u] = temporary_1.load(at);
+      running_var_packs[u] = running_var.load(at);
     }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<&Row::sum_2>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input) {
-      const Float difference = input - row.mu;
-      row.sum_2.add(difference * difference);
-    }
-  };
-
-  struct Before2 {
-    using Ports = cuda::List<cuda::Read<Tensors::weight, Float>, cuda::Read<Tensors::bias, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float weight, Float bias) {
-      const Float variance = row.sum_2.result() / uniform.constant;
-      const Float invstd = math::rsqrt(variance + uniform.eps);
-      row.invstd = invstd;
-      row.value = math::where(uniform.has_weight, weight, Float(1.0));
-      row.value_2 = math::where(uniform.has_bias, bias, Float(0.0));
-    }
-  };
-
-  struct Pass2 {
-    using Before = Before2;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>, cuda::Write<Tensors::out, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input, Float& out) {
-      const Float out_2 = (input - row.mu) * row.invstd * row.value + row.value_2;
-      out = out_2;
-    }
-  };
-
-  struct Finish {
-    using Ports =
-        cuda::List<cuda::Write<Tensors::save_mean, Float>, cuda::Write<Tensors::save_invstd, Float>,
-                   cuda::Write<Tensors::saved_0, Float>, cuda::Write<Tensors::saved_1, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& save_mean,
-                                  Float& save_invstd, Float& saved_0, Float& saved_1) {
-      if (uniform.has_saved_0) {
-        saved_0 = row.mu;
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float new_running_mean_pack[Tile::kWidth];
+      Float new_running_var_pack[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float mu = math::divide_by(temporary_0_packs[u][k], size_N_S, constant);
+        const Float new_running_mean_2 = math::lerp(running_mean_packs[u][k], mu, momentum);
+        const Float variance = math::divide_by(temporary_1_packs[u][k], constant_2, constant_3);
+        const Float new_running_var_2 =
+            math::lerp(running_var_packs[u][k],
+                       math::divide_by(variance * size_N_S, constant_4, constant_5), momentum);
+        new_running_mean_pack[k] = new_running_mean_2;
+        new_running_var_pack[k] = new_running_var_2;
       }
-      if (uniform.has_saved_1) {
-        saved_1 = row.invstd;
-      }
-      save_mean = row.mu;
-      save_invstd = row.invstd;
+      new_running_mean.store(at, new_running_mean_pack);
+      new_running_var.store(at, new_running_var_pack);
     }
-  };
-
-  using Passes = cuda::List<Pass0, Pass1, Pass2>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_2 scalar<double>");
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "forward_2 columns<float>",
-                                              "forward_2 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "forward_2 rows<float>");
 }
 
-}  // namespace forward_2
-
-// Maps over [N, S], for each row of [C].
-namespace forward_3 {
-
-struct Tensors {
-  enum { out, running_mean, running_var, weight, bias, input };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<>;
-  static constexpr int kOperands = 6;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = false;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 1;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {
-    Float eps;
-    Bool has_weight;
-    Bool has_bias;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real), Bool(values[1].integer), Bool(values[2].integer)};
+template <class Instance>
+void forward_1(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward1<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward1<Float>>;
+  const Float size_N_S = launch.uniforms[0].real;
+  const Float constant = launch.uniforms[1].real;
+  const Float momentum = launch.uniforms[2].real;
+  const Float constant_2 = launch.uniforms[3].real;
+  const Float constant_3 = launch.uniforms[4].real;
+  const Float constant_4 = launch.uniforms[5].real;
+  const Float constant_5 = launch.uniforms[6].real;
+  const char* name = launch.wide ? "forward_1<double>" : "forward_1<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_1<Packed>, Packed::shape(), launch, size_N_S,
+                      constant, momentum, constant_2, constant_3, constant_4, constant_5);
+  } else {
+    cuda::launch_rows(name, batch_norm_forward_1<Narrow>, Narrow::shape(), launch, size_N_S,
+                      constant, momentum, constant_2, constant_3, constant_4, constant_5);
   }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {
-    Float running_mean;
-    Float invstd;
-    Float value;
-    Float value_2;
-  };
-
-  struct Before0 {
-    using Ports = cuda::List<cuda::Read<Tensors::running_mean, Float>,
-                             cuda::Read<Tensors::running_var, Float>,
-                             cuda::Read<Tensors::weight, Float>, cuda::Read<Tensors::bias, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float running_mean,
-                                  Float running_var, Float weight, Float bias) {
-      const Float invstd = math::rsqrt(running_var + uniform.eps);
-      row.running_mean = running_mean;
-      row.invstd = invstd;
-      row.value = math::where(uniform.has_weight, weight, Float(1.0));
-      row.value_2 = math::where(uniform.has_bias, bias, Float(0.0));
-    }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::input, Float>, cuda::Write<Tensors::out, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input, Float& out) {
-      const Float out_2 = (input - row.running_mean) * row.invstd * row.value + row.value_2;
-      out = out_2;
-    }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_3 scalar<double>");
-  }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "forward_3 columns<float>",
-                                              "forward_3 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "forward_3 rows<float>");
 }
 
-}  // namespace forward_3
-
-// Reduces over [N, S], for each row of [C].
-namespace backward_0 {
-
-struct Tensors {
-  enum { grad_input, grad_weight, grad_bias, saved_0, input, grad_out, weight, saved_1 };
+// forward_2 reduces [N, S] for each of [C].
+template <class Float>
+struct Forward2 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 5>;  // out, input
+  using Held = cuda::Operands<5>;      // input
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 8,
+                                               .passes = 3,
+                                               .folding_passes = 2,
+                                               .kept_words = 4,
+                                               .keeps_axes = true,
+                                               .one_dimension = false,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::input, Float>, cuda::Read<Tensors::grad_out, Float>>;
-  static constexpr int kOperands = 8;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 256;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    batch_norm_forward_2(const __grid_constant__ typename Tile::Arguments arguments, Float size_N_S,
+                         Float constant, Float eps) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> out(tile);
+  const cuda::Tensor<Tile, Float, 1> save_mean(tile);
+  const cuda::Tensor<Tile, Float, 2> save_invstd(tile);
+  const cuda::Tensor<Tile, Float, 3> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 4> saved_1(tile);
+  const cuda::Tensor<Tile, Float, 5> input(tile);
+  const cuda::Tensor<Tile, Float, 6> weight(tile);
+  const cuda::Tensor<Tile, Float, 7> bias(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_bias = bias.present();
+  const Bool has_saved_0 = saved_0.present();
+  const Bool has_saved_1 = saved_1.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Float> mu;
+  cuda::PerRow<Tile, Float> invstd;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> value_2;
+  typename decltype(input)::Pack input_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Bool flag;
-    Bool has_weight;
-    Float constant;
-    Float size_N_S;
-    Bool has_grad_out;
-    Bool has_grad_input;
-    Bool flag_2;
-    Bool has_grad_weight;
-    Bool flag_3;
-    Bool has_grad_bias;
-  };
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      input_packs[u] = input.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        sum_terms[k] = input_packs[u][k];
+      }
+      sum.add(sum_terms);
+    }
+  }
+  if (!tile.reduce(0, sum)) return;
 
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Bool(values[1].integer), Float(values[2].real),
-            Float(values[3].real),   Bool(values[4].integer), Bool(values[5].integer),
-            Bool(values[6].integer), Bool(values[7].integer), Bool(values[8].integer),
-            Bool(values[9].integer)};
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      mu[k] = sum[k].result() / size_N_S;
+    }
   }
 
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_weight) return uniform.has_grad_weight;
-    if (tensor == Tensors::grad_bias) return uniform.has_grad_bias;
-    if (tensor == Tensors::grad_input) return uniform.has_grad_input;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-    Float mu;
-    Float div;
-    Float value;
-    Float invstd;
-    Float div_2;
-  };
-
-  struct Before0 {
-    using Ports = cuda::List<cuda::Read<Tensors::saved_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float saved_0) { row.mu = saved_0; }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum, &Row::sum_2>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::input, Float>, cuda::Read<Tensors::grad_out, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float input, Float grad_out) {
-      row.sum.add(grad_out * (input - row.mu));
-      row.sum_2.add(grad_out);
-    }
-  };
-
-  struct Before1 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::weight, Float>, cuda::Read<Tensors::saved_1, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float weight, Float saved_1) {
-      const Float chosen = math::where(uniform.has_weight, weight, Float(1.0));
-      const Float chosen_2 = math::where(uniform.flag, row.sum.result() * chosen, Float(0.0));
-      const Float quotient =
-          Float(-0.5) * chosen_2 * (saved_1 * saved_1 * saved_1) / uniform.constant;
-      const Float chosen_3 =
-          math::where(uniform.flag, -(row.sum_2.result() * chosen * saved_1), Float(0.0));
-      row.div = quotient;
-      row.value = chosen;
-      row.invstd = saved_1;
-      row.div_2 = chosen_3 / uniform.size_N_S;
-    }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::input, Float>, cuda::Read<Tensors::grad_out, Float>,
-                   cuda::Write<Tensors::grad_input, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float input, Float grad_out,
-                                  Float& grad_input) {
-      if (uniform.has_grad_input) {
-        const Float product = row.div * (input - row.mu);
-        const Float sum = product + product + grad_out * row.value * row.invstd + row.div_2;
-        grad_input = math::where(uniform.has_grad_out, sum, Float(0.0));
+  // Pass 1 gives sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        input_packs[u] = input.load(at);
       }
     }
-  };
-
-  struct Finish {
-    using Ports = cuda::List<cuda::Write<Tensors::grad_weight, Float>,
-                             cuda::Write<Tensors::grad_bias, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& grad_weight,
-                                  Float& grad_bias) {
-      if (uniform.has_grad_weight) {
-        const Float chosen = math::where(uniform.flag, row.sum.result() * row.invstd, Float(0.0));
-        grad_weight = math::where(uniform.flag_2, chosen, Float(0.0));
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float difference = input_packs[u][k] - mu[k];
+        sum_2_terms[k] = difference * difference;
       }
-      if (uniform.has_grad_bias) {
-        grad_bias = math::where(uniform.flag_3, row.sum_2.result(), Float(0.0));
+      sum_2.add(sum_2_terms);
+    }
+  }
+  if (!tile.reduce(1, sum_2)) return;
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto weight_pack = weight.load(at);
+    const auto bias_pack = bias.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float variance = sum_2[k].result() / constant;
+      invstd[k] = math::rsqrt(variance + eps);
+      value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
+      value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
+    }
+  }
+
+  // Pass 2 gives out.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        input_packs[u] = input.load(at);
       }
     }
-  };
-
-  using Passes = cuda::List<Pass0, Pass1>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_0 scalar<double>");
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float out_pack[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float out_2 = (input_packs[u][k] - mu[k]) * invstd[k] * value[k] + value_2[k];
+        out_pack[k] = out_2;
+      }
+      out.store(at, out_pack);
+    }
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_0 columns<float>",
-                                              "backward_0 rows<float>");
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float saved_0_pack[Tile::kRows] = {};
+    Float saved_1_pack[Tile::kRows] = {};
+    Float save_mean_pack[Tile::kRows];
+    Float save_invstd_pack[Tile::kRows];
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_saved_0) {
+        saved_0_pack[k] = mu[k];
+      }
+      if (has_saved_1) {
+        saved_1_pack[k] = invstd[k];
+      }
+      save_mean_pack[k] = mu[k];
+      save_invstd_pack[k] = invstd[k];
+    }
+    if (has_saved_0) saved_0.store(at, saved_0_pack);
+    if (has_saved_1) saved_1.store(at, saved_1_pack);
+    save_mean.store(at, save_mean_pack);
+    save_invstd.store(at, save_invstd_pack);
   }
-  cuda::launch_rows<Stage<float>>(launch, "backward_0 rows<float>");
 }
 
-}  // namespace backward_0
-
-// Reduces over [N, S], for each row of [C].
-namespace backward_1 {
-
-struct Tensors {
-  enum { grad_input, grad_weight, grad_bias, running_mean, weight, running_var, input, grad_out };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::input, Float>, cuda::Read<Tensors::grad_out, Float>>;
-  static constexpr int kOperands = 8;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 2;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {
-    Bool has_weight;
-    Float eps;
-    Bool has_grad_out;
-    Bool has_grad_input;
-    Bool flag;
-    Bool flag_2;
-    Bool has_grad_weight;
-    Bool flag_3;
-    Bool has_grad_bias;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Float(values[1].real),   Bool(values[2].integer),
-            Bool(values[3].integer), Bool(values[4].integer), Bool(values[5].integer),
-            Bool(values[6].integer), Bool(values[7].integer), Bool(values[8].integer)};
+template <class Instance>
+void forward_2(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward2<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward2<Float>>;
+  const Float size_N_S = launch.uniforms[0].real;
+  const Float constant = launch.uniforms[1].real;
+  const Float eps = launch.uniforms[2].real;
+  const char* name = launch.wide ? "forward_2<double>" : "forward_2<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_2<Packed>, Packed::shape(), launch, size_N_S,
+                      constant, eps);
+  } else {
+    cuda::launch_rows(name, batch_norm_forward_2<Narrow>, Narrow::shape(), launch, size_N_S,
+                      constant, eps);
   }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_weight) return uniform.has_grad_weight;
-    if (tensor == Tensors::grad_bias) return uniform.has_grad_bias;
-    if (tensor == Tensors::grad_input) return uniform.has_grad_input;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-    Float running_mean;
-    Float value;
-    Float invstd;
-  };
-
-  struct Before0 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::running_mean, Float>, cuda::Read<Tensors::weight, Float>,
-                   cuda::Read<Tensors::running_var, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float running_mean,
-                                  Float weight, Float running_var) {
-      const Float invstd = math::rsqrt(running_var + uniform.eps);
-      row.running_mean = running_mean;
-      row.value = math::where(uniform.has_weight, weight, Float(1.0));
-      row.invstd = invstd;
-    }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum, &Row::sum_2>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::input, Float>, cuda::Read<Tensors::grad_out, Float>,
-                   cuda::Write<Tensors::grad_input, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float input, Float grad_out,
-                                  Float& grad_input) {
-      if (uniform.has_grad_input) {
-        const Float chosen =
-            math::where(uniform.has_grad_out, grad_out * row.value * row.invstd, Float(0.0));
-        grad_input = chosen;
-      }
-      row.sum.add(grad_out * (input - row.running_mean));
-      row.sum_2.add(grad_out);
-    }
-  };
-
-  struct Finish {
-    using Ports = cuda::List<cuda::Write<Tensors::grad_weight, Float>,
-                             cuda::Write<Tensors::grad_bias, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& grad_weight,
-                                  Float& grad_bias) {
-      if (uniform.has_grad_weight) {
-        const Float chosen = math::where(uniform.flag_2, row.sum.result() * row.invstd, Float(0.0));
-        grad_weight = math::where(uniform.flag, chosen, Float(0.0));
-      }
-      if (uniform.has_grad_bias) {
-        grad_bias = math::where(uniform.flag_3, row.sum_2.result(), Float(0.0));
-      }
-    }
-  };
-
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_1 scalar<double>");
-  }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_1 columns<float>",
-                                              "backward_1 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "backward_1 rows<float>");
 }
 
-}  // namespace backward_1
+// forward_3 maps [N, C, S].
+template <class Float>
+struct Forward3 {
+  using Real = Float;
+  using Folds = cuda::Folds<>;
+  using Large = cuda::Operands<0, 5>;  // out, input
+  using Held = cuda::Operands<5>;      // input
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
+                                               .operands = 6,
+                                               .passes = 1,
+                                               .folding_passes = 0,
+                                               .kept_words = 4,
+                                               .keeps_axes = true,
+                                               .one_dimension = false,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 16,
+                                               .narrow_elements = 8,
+                                               .max_threads = 256};
+};
 
-}  // namespace opmill::op_batch_norm
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    batch_norm_forward_3(const __grid_constant__ typename Tile::Arguments arguments, Float eps) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> out(tile);
+  const cuda::Tensor<Tile, Float, 1> running_mean(tile);
+  const cuda::Tensor<Tile, Float, 2> running_var(tile);
+  const cuda::Tensor<Tile, Float, 3> weight(tile);
+  const cuda::Tensor<Tile, Float, 4> bias(tile);
+  const cuda::Tensor<Tile, Float, 5> input(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_bias = bias.present();
+  cuda::PerRow<Tile, Float> running_mean_2;
+  cuda::PerRow<Tile, Float> invstd;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> value_2;
+  typename decltype(input)::Pack input_packs[Tile::kUnroll];
 
-extern "C" __attribute__((visibility("default"))) const opmill::StageFunction* opmill_stages() {
-  using namespace opmill::op_batch_norm;
-  static const opmill::StageFunction stages[] = {forward_0::start,  forward_1::start,
-                                                 forward_2::start,  forward_3::start,
-                                                 backward_0::start, backward_1::start};
-  return stages;
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto running_mean_pack = running_mean.load(at);
+    const auto running_var_pack = running_var.load(at);
+    const auto weight_pack = weight.load(at);
+    const auto bias_pack = bias.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      running_mean_2[k] = running_mean_pack[k];
+      invstd[k] = math::rsqrt(running_var_pack[k] + eps);
+      value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
+      value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
+    }
+  }
+
+#pragma unroll 1
+  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      input_packs[u] = input.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float out_pack[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float product = (input_packs[u][k] - running_mean_2[k]) * invstd[k] * value[k];
+        const Float out_2 = product + value_2[k];
+        out_pack[k] = out_2;
+      }
+      out.store(at, out_pack);
+    }
+  }
 }
+
+template <class Instance>
+void forward_3(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward3<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward3<Float>>;
+  const Float eps = launch.uniforms[0].real;
+  const char* name = launch.wide ? "forward_3<double>" : "forward_3<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_3<Packed>, Packed::shape(), launch, eps);
+  } else {
+    cuda::launch_rows(name, batch_norm_forward_3<Narrow>, Narrow::shape(), launch, eps);
+  }
+}
+
+// backward_0 reduces [N, S] for each of [C].
+template <class Float>
+struct Backward0 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 4, 5>;  // grad_input, input, grad_out
+  using Held = cuda::Operands<4, 5>;      // input, grad_out
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 8,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 5,
+                                               .keeps_axes = true,
+                                               .one_dimension = false,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    batch_norm_backward_0(const __grid_constant__ typename Tile::Arguments arguments, Bool flag,
+                          Float constant, Float size_N_S, Bool flag_2, Bool flag_3) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_input(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_weight(tile);
+  const cuda::Tensor<Tile, Float, 2> grad_bias(tile);
+  const cuda::Tensor<Tile, Float, 3> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 4> input(tile);
+  const cuda::Tensor<Tile, Float, 5> grad_out(tile);
+  const cuda::Tensor<Tile, Float, 6> weight(tile);
+  const cuda::Tensor<Tile, Float, 7> saved_1(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_grad_out = grad_out.present();
+  const Bool has_grad_input = grad_input.present();
+  const Bool has_grad_weight = grad_weight.present();
+  const Bool has_grad_bias = grad_bias.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Float> mu;
+  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> invstd;
+  cuda::PerRow<Tile, Float> div_2;
+  typename decltype(input)::Pack input_packs[Tile::kUnroll];
+  typename decltype(grad_out)::Pack grad_out_packs[Tile::kUnroll];
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto saved_0_pack = saved_0.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      mu[k] = saved_0_pack[k];
+    }
+  }
+
+  // Pass 0 gives sum, sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      input_packs[u] = input.load(at);
+      grad_out_packs[u] = grad_out.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_terms[Tile::kWidth];
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        sum_terms[k] = grad_out_packs[u][k] * (input_packs[u][k] - mu[k]);
+        sum_2_terms[k] = grad_out_packs[u][k];
+      }
+      sum.add(sum_terms);
+      sum_2.add(sum_2_terms);
+    }
+  }
+  if (!tile.reduce(0, sum, sum_2)) return;
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto weight_pack = weight.load(at);
+    const auto saved_1_pack = saved_1.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float chosen = math::where(has_weight, weight_pack[k], Float(1.0));
+      const Float product = Float(-0.5) * math::where(flag, sum[k].result() * chosen, Float(0.0));
+      const Float product_2 = product * (saved_1_pack[k] * saved_1_pack[k] * saved_1_pack[k]);
+      const Float chosen_2 =
+          math::where(flag, -(sum_2[k].result() * chosen * saved_1_pack[k]), Float(0.0));
+      div[k] = product_2 / constant;
+      value[k] = chosen;
+      invstd[k] = saved_1_pack[k];
+      div_2[k] = chosen_2 / size_N_S;
+    }
+  }
+
+  // Pass 1 gives grad_input.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        input_packs[u] = input.load(at);
+        grad_out_packs[u] = grad_out.load(at);
+      }
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float grad_input_pack[Tile::kWidth] = {};
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        if (has_grad_input) {
+          const Float product = div[k] * (input_packs[u][k] - mu[k]);
+          const Float sum_3 = product + product + grad_out_packs[u][k] * value[k] * invstd[k];
+          grad_input_pack[k] = math::where(has_grad_out, sum_3 + div_2[k], Float(0.0));
+        }
+      }
+      if (has_grad_input) grad_input.store(at, grad_input_pack);
+    }
+  }
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float grad_weight_pack[Tile::kRows] = {};
+    Float grad_bias_pack[Tile::kRows] = {};
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_grad_weight) {
+        const Float chosen = math::where(
+            flag_2, math::where(flag, sum[k].result() * invstd[k], Float(0.0)), Float(0.0));
+        grad_weight_pack[k] = chosen;
+      }
+      if (has_grad_bias) {
+        grad_bias_pack[k] = math::where(flag_3, sum_2[k].result(), Float(0.0));
+      }
+    }
+    if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+    if (has_grad_bias) grad_bias.store(at, grad_bias_pack);
+  }
+}
+
+template <class Instance>
+void backward_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  const Bool flag = launch.uniforms[0].integer;
+  const Float constant = launch.uniforms[2].real;
+  const Float size_N_S = launch.uniforms[3].real;
+  const Bool flag_2 = launch.uniforms[6].integer;
+  const Bool flag_3 = launch.uniforms[8].integer;
+  const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, batch_norm_backward_0<Packed>, Packed::shape(), launch, flag, constant,
+                      size_N_S, flag_2, flag_3);
+  } else {
+    cuda::launch_rows(name, batch_norm_backward_0<Narrow>, Narrow::shape(), launch, flag, constant,
+                      size_N_S, flag_2, flag_3);
+  }
+}
+
+// backward_1 reduces [N, S] for each of [C].
+template <class Float>
+struct Backward1 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 6, 7>;  // grad_input, input, grad_out
+  using Held = cuda::Operands<6, 7>;      // input, grad_out
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 8,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 3,
+                                               .keeps_axes = true,
+                                               .one_dimension = false,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    batch_norm_backward_1(const __grid_constant__ typename Tile::Arguments arguments, Float eps,
+                          Bool flag, Bool flag_2, Bool flag_3) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_input(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_weight(tile);
+  const cuda::Tensor<Tile, Float, 2> grad_bias(tile);
+  const cuda::Tensor<Tile, Float, 3> running_mean(tile);
+  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 5> running_var(tile);
+  const cuda::Tensor<Tile, Float, 6> input(tile);
+  const cuda::Tensor<Tile, Float, 7> grad_out(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_grad_out = grad_out.present();
+  const Bool has_grad_input = grad_input.present();
+  const Bool has_grad_weight = grad_weight.present();
+  const Bool has_grad_bias = grad_bias.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Float> running_mean_2;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> invstd;
+  typename decltype(input)::Pack input_packs[Tile::kUnroll];
+  typename decltype(grad_out)::Pack grad_out_packs[Tile::kUnroll];
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto running_mean_pack = running_mean.load(at);
+    const auto weight_pack = weight.load(at);
+    const auto running_var_pack = running_var.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      running_mean_2[k] = running_mean_pack[k];
+      value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
+      invstd[k] = math::rsqrt(running_var_pack[k] + eps);
+    }
+  }
+
+  // Pass 0 gives sum, sum_2, grad_input.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      input_packs[u] = input.load(at);
+      grad_out_packs[u] = grad_out.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float grad_input_pack[Tile::kWidth] = {};
+      Float sum_terms[Tile::kWidth];
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float product = grad_out_packs[u][k] * (input_packs[u][k] - running_mean_2[k]);
+        if (has_grad_input) {
+          const Float chosen =
+              math::where(has_grad_out, grad_out_packs[u][k] * value[k] * invstd[k], Float(0.0));
+          grad_input_pack[k] = chosen;
+        }
+        sum_terms[k] = product;
+        sum_2_terms[k] = grad_out_packs[u][k];
+      }
+      sum.add(sum_terms);
+      sum_2.add(sum_2_terms);
+      if (has_grad_input) grad_input.store(at, grad_input_pack);
+    }
+  }
+  if (!tile.reduce(0, sum, sum_2)) return;
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float grad_weight_pack[Tile::kRows] = {};
+    Float grad_bias_pack[Tile::kRows] = {};
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_grad_weight) {
+        const Float chosen = math::where(
+            flag, math::where(flag_2, sum[k].result() * invstd[k], Float(0.0)), Float(0.0));
+        grad_weight_pack[k] = chosen;
+      }
+      if (has_grad_bias) {
+        grad_bias_pack[k] = math::where(flag_3, sum_2[k].result(), Float(0.0));
+      }
+    }
+    if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+    if (has_grad_bias) grad_bias.store(at, grad_bias_pack);
+  }
+}
+
+template <class Instance>
+void backward_1(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward1<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward1<Float>>;
+  const Float eps = launch.uniforms[1].real;
+  const Bool flag = launch.uniforms[4].integer;
+  const Bool flag_2 = launch.uniforms[5].integer;
+  const Bool flag_3 = launch.uniforms[7].integer;
+  const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, batch_norm_backward_1<Packed>, Packed::shape(), launch, eps, flag,
+                      flag_2, flag_3);
+  } else {
+    cuda::launch_rows(name, batch_norm_backward_1<Narrow>, Narrow::shape(), launch, eps, flag,
+                      flag_2, flag_3);
+  }
+}
+
+}  // namespace opmill::kernels
+
+#define OPMILL_STAGES(stage)                                                            \
+  stage(forward_0) stage(forward_1) stage(forward_2) stage(forward_3) stage(backward_0) \
+      stage(backward_1)
+#include "opmill/exports.h"

@@ -2,362 +2,452 @@
 //
 // opmill::layer_norm(Tensor self, Tensor? weight=None, Tensor? bias=None, float eps=1e-05) ->
 // Tensor
+//
+// A kernel is a template over its Tile (opmill/cuda/tile.h), which has the dtypes and strides of a
+// call as constants. A thread takes packs of Tile::kWidth neighbouring elements, and `k` counts
+// within one. `value[k]` is the value of the row that element k belongs to.
 
-#include "opmill/cuda/stage.h"
+#include "opmill/cuda/launch.h"
 
-namespace opmill::op_layer_norm {
+namespace opmill::kernels {
 
 using Int = int64_t;
 using Bool = bool;
-using OpDtypes = cuda::Dtypes<Dtype::BFloat16, Dtype::Bool, Dtype::Float16, Dtype::Float32,
-                              Dtype::Float64, Dtype::Int64>;
 
-// Reduces over [D], for each row of [...].
-namespace forward_0 {
-
-struct Tensors {
-  enum { result, saved_0, saved_1, self, weight, bias };
+// forward_0 reduces [D] for each of [...].
+template <class Float>
+struct Forward0 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 3>;  // result, self
+  using Held = cuda::Operands<3>;      // self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 6,
+                                               .passes = 3,
+                                               .folding_passes = 2,
+                                               .kept_words = 2,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 32,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 6;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 512;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    layer_norm_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Float size_D,
+                         Float constant, Float eps) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> result(tile);
+  const cuda::Tensor<Tile, Float, 1> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 2> saved_1(tile);
+  const cuda::Tensor<Tile, Float, 3> self(tile);
+  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 5> bias(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_bias = bias.present();
+  const Bool has_saved_0 = saved_0.present();
+  const Bool has_saved_1 = saved_1.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Float> invstd;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float size_D;
-    Float constant;
-    Float eps;
-    Bool has_weight;
-    Bool has_bias;
-    Bool has_saved_0;
-    Bool has_saved_1;
-  };
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        sum_terms[k] = self_packs[u][k];
+      }
+      sum.add(sum_terms);
+    }
+  }
+  if (!tile.reduce(0, sum)) return;
 
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Float(values[1].real),   Float(values[2].real),
-            Bool(values[3].integer), Bool(values[4].integer), Bool(values[5].integer),
-            Bool(values[6].integer)};
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      div[k] = sum[k].result() / size_D;
+    }
   }
 
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::saved_0) return uniform.has_saved_0;
-    if (tensor == Tensors::saved_1) return uniform.has_saved_1;
-    return true;
+  // Pass 1 gives sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        self_packs[u] = self.load(at);
+      }
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float difference = self_packs[u][k] - div[k];
+        sum_2_terms[k] = difference * difference;
+      }
+      sum_2.add(sum_2_terms);
+    }
+  }
+  if (!tile.reduce(1, sum_2)) return;
+
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      invstd[k] = math::rsqrt(sum_2[k].result() / constant + eps);
+    }
   }
 
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-    Float div;
-    Float invstd;
-  };
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float self) { row.sum.add(self); }
-  };
-
-  struct Before1 {
-    using Ports = cuda::List<>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row) {
-      row.div = row.sum.result() / uniform.size_D;
+  // Pass 2 gives result.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        self_packs[u] = self.load(at);
+      }
     }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<&Row::sum_2>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float self) {
-      const Float difference = self - row.div;
-      row.sum_2.add(difference * difference);
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      const auto weight_pack = weight.load(at);
+      const auto bias_pack = bias.load(at);
+      Float result_pack[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float product = (self_packs[u][k] - div[k]) * invstd[k] *
+                              math::where(has_weight, weight_pack[k], Float(1.0));
+        result_pack[k] = product + math::where(has_bias, bias_pack[k], Float(0.0));
+      }
+      result.store(at, result_pack);
     }
-  };
+  }
 
-  struct Before2 {
-    using Ports = cuda::List<>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row) {
-      const Float invstd = math::rsqrt(row.sum_2.result() / uniform.constant + uniform.eps);
-      row.invstd = invstd;
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float saved_0_pack[Tile::kRows] = {};
+    Float saved_1_pack[Tile::kRows] = {};
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_saved_0) {
+        saved_0_pack[k] = div[k];
+      }
+      if (has_saved_1) {
+        saved_1_pack[k] = invstd[k];
+      }
     }
-  };
+    if (has_saved_0) saved_0.store(at, saved_0_pack);
+    if (has_saved_1) saved_1.store(at, saved_1_pack);
+  }
+}
 
-  struct Pass2 {
-    using Before = Before2;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Read<Tensors::weight, Float>,
-                             cuda::Read<Tensors::bias, Float>, cuda::Write<Tensors::result, Float>>;
+template <class Instance>
+void forward_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  const Float size_D = launch.uniforms[0].real;
+  const Float constant = launch.uniforms[1].real;
+  const Float eps = launch.uniforms[2].real;
+  const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, layer_norm_forward_0<Packed>, Packed::shape(), launch, size_D, constant,
+                      eps);
+  } else {
+    cuda::launch_rows(name, layer_norm_forward_0<Narrow>, Narrow::shape(), launch, size_D, constant,
+                      eps);
+  }
+}
 
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Float weight,
-                                  Float bias, Float& result) {
+// backward_0 reduces [D] for each of [...].
+template <class Float>
+struct Backward0 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 3, 4>;  // grad_self, grad_result, self
+  using Held = cuda::Operands<3, 4>;      // grad_result, self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 6,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 4,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 32,
+                                               .max_threads = 512};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    layer_norm_backward_0(const __grid_constant__ typename Tile::Arguments arguments,
+                          Float constant, Bool flag, Float size_D) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_self(tile);
+  const cuda::Tensor<Tile, Float, 1> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 2> weight(tile);
+  const cuda::Tensor<Tile, Float, 3> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 4> self(tile);
+  const cuda::Tensor<Tile, Float, 5> saved_1(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_grad_self = grad_self.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Float> saved_0_2;
+  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Float> invstd;
+  cuda::PerRow<Tile, Float> div_2;
+  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto saved_0_pack = saved_0.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      saved_0_2[k] = saved_0_pack[k];
+    }
+  }
+
+  // Pass 0 gives sum, sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      grad_result_packs[u] = grad_result.load(at);
+      self_packs[u] = self.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      const auto weight_pack = weight.load(at);
+      Float sum_terms[Tile::kWidth];
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float product =
+            grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
+        sum_terms[k] = product * (self_packs[u][k] - saved_0_2[k]);
+        sum_2_terms[k] = product;
+      }
+      sum.add(sum_terms);
+      sum_2.add(sum_2_terms);
+    }
+  }
+  if (!tile.reduce(0, sum, sum_2)) return;
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto saved_1_pack = saved_1.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
       const Float product =
-          (self - row.div) * row.invstd * math::where(uniform.has_weight, weight, Float(1.0));
-      result = product + math::where(uniform.has_bias, bias, Float(0.0));
+          Float(-0.5) * sum[k].result() * (saved_1_pack[k] * saved_1_pack[k] * saved_1_pack[k]);
+      const Float chosen = math::where(flag, -(sum_2[k].result() * saved_1_pack[k]), Float(0.0));
+      div[k] = product / constant;
+      invstd[k] = saved_1_pack[k];
+      div_2[k] = chosen / size_D;
     }
-  };
+  }
 
-  struct Finish {
-    using Ports =
-        cuda::List<cuda::Write<Tensors::saved_0, Float>, cuda::Write<Tensors::saved_1, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& saved_0,
-                                  Float& saved_1) {
-      if (uniform.has_saved_0) {
-        saved_0 = row.div;
-      }
-      if (uniform.has_saved_1) {
-        saved_1 = row.invstd;
+  // Pass 1 gives grad_self.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        grad_result_packs[u] = grad_result.load(at);
+        self_packs[u] = self.load(at);
       }
     }
-  };
-
-  using Passes = cuda::List<Pass0, Pass1, Pass2>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_0 scalar<double>");
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      const auto weight_pack = weight.load(at);
+      Float grad_self_pack[Tile::kWidth] = {};
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        if (has_grad_self) {
+          const Float product = div[k] * (self_packs[u][k] - saved_0_2[k]);
+          const Float product_2 =
+              grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
+          grad_self_pack[k] = product + product + product_2 * invstd[k] + div_2[k];
+        }
+      }
+      if (has_grad_self) grad_self.store(at, grad_self_pack);
+    }
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "forward_0 columns<float>",
-                                              "forward_0 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "forward_0 rows<float>");
 }
 
-}  // namespace forward_0
-
-// Reduces over [D], for each row of [...].
-namespace backward_0 {
-
-struct Tensors {
-  enum { grad_self, saved_0, weight, grad_result, self, saved_1 };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds =
-      cuda::List<cuda::Read<Tensors::grad_result, Float>, cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 6;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {
-    Bool has_weight;
-    Float constant;
-    Bool flag;
-    Float size_D;
-    Bool has_grad_self;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Float(values[1].real), Bool(values[2].integer),
-            Float(values[3].real), Bool(values[4].integer)};
+template <class Instance>
+void backward_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  const Float constant = launch.uniforms[1].real;
+  const Bool flag = launch.uniforms[2].integer;
+  const Float size_D = launch.uniforms[3].real;
+  const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, layer_norm_backward_0<Packed>, Packed::shape(), launch, constant, flag,
+                      size_D);
+  } else {
+    cuda::launch_rows(name, layer_norm_backward_0<Narrow>, Narrow::shape(), launch, constant, flag,
+                      size_D);
   }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_self) return uniform.has_grad_self;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-    Float saved_0;
-    Float div;
-    Float invstd;
-    Float div_2;
-  };
-
-  struct Before0 {
-    using Ports = cuda::List<cuda::Read<Tensors::saved_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float saved_0) {
-      row.saved_0 = saved_0;
-    }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum, &Row::sum_2>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::weight, Float>, cuda::Read<Tensors::grad_result, Float>,
-                   cuda::Read<Tensors::self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float weight,
-                                  Float grad_result, Float self) {
-      const Float product = grad_result * math::where(uniform.has_weight, weight, Float(1.0));
-      row.sum.add(product * (self - row.saved_0));
-      row.sum_2.add(product);
-    }
-  };
-
-  struct Before1 {
-    using Ports = cuda::List<cuda::Read<Tensors::saved_1, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float saved_1) {
-      const Float product = Float(-0.5) * row.sum.result() * (saved_1 * saved_1 * saved_1);
-      const Float chosen = math::where(uniform.flag, -(row.sum_2.result() * saved_1), Float(0.0));
-      row.div = product / uniform.constant;
-      row.invstd = saved_1;
-      row.div_2 = chosen / uniform.size_D;
-    }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::weight, Float>, cuda::Read<Tensors::grad_result, Float>,
-                   cuda::Read<Tensors::self, Float>, cuda::Write<Tensors::grad_self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float weight,
-                                  Float grad_result, Float self, Float& grad_self) {
-      if (uniform.has_grad_self) {
-        const Float product = row.div * (self - row.saved_0);
-        const Float product_2 = grad_result * math::where(uniform.has_weight, weight, Float(1.0));
-        grad_self = product + product + product_2 * row.invstd + row.div_2;
-      }
-    }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0, Pass1>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_0 scalar<double>");
-  }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_0 columns<float>",
-                                              "backward_0 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "backward_0 rows<float>");
 }
 
-}  // namespace backward_0
-
-// Reduces over [...], for each row of [D].
-namespace backward_1 {
-
-struct Tensors {
-  enum { grad_weight, grad_bias, self, saved_0, saved_1, grad_result };
+// backward_1 reduces [...] for each of [D].
+template <class Float>
+struct Backward1 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<2, 5>;  // self, grad_result
+  using Held = cuda::Operands<2, 5>;   // self, grad_result
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 6,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 0,
+                                               .keeps_axes = true,
+                                               .one_dimension = false,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds =
-      cuda::List<cuda::Read<Tensors::self, Float>, cuda::Read<Tensors::grad_result, Float>>;
-  static constexpr int kOperands = 6;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 2;
-  static constexpr int kMostLanes = 256;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    layer_norm_backward_1(const __grid_constant__ typename Tile::Arguments arguments,
+                          Bool has_weight, Bool has_bias) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_weight(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_bias(tile);
+  const cuda::Tensor<Tile, Float, 2> self(tile);
+  const cuda::Tensor<Tile, Float, 3> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 4> saved_1(tile);
+  const cuda::Tensor<Tile, Float, 5> grad_result(tile);
+  const Bool has_grad_weight = grad_weight.present();
+  const Bool has_grad_bias = grad_bias.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Bool has_weight;
-    Bool has_grad_weight;
-    Bool has_bias;
-    Bool has_grad_bias;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Bool(values[1].integer), Bool(values[2].integer),
-            Bool(values[3].integer)};
-  }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_weight) return uniform.has_grad_weight;
-    if (tensor == Tensors::grad_bias) return uniform.has_grad_bias;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Sum<Float> sum_2;
-  };
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<&Row::sum, &Row::sum_2>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::self, Float>, cuda::Read<Tensors::saved_0, Float>,
-                   cuda::Read<Tensors::saved_1, Float>, cuda::Read<Tensors::grad_result, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float self, Float saved_0,
-                                  Float saved_1, Float grad_result) {
-      row.sum.add(grad_result * ((self - saved_0) * saved_1));
-      row.sum_2.add(grad_result);
+  // Pass 0 gives sum, sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
+      grad_result_packs[u] = grad_result.load(at);
     }
-  };
-
-  struct Finish {
-    using Ports = cuda::List<cuda::Write<Tensors::grad_weight, Float>,
-                             cuda::Write<Tensors::grad_bias, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& grad_weight,
-                                  Float& grad_bias) {
-      if (uniform.has_grad_weight) {
-        const Float chosen = math::where(uniform.has_weight, row.sum.result(), Float(0.0));
-        grad_weight = chosen;
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      const auto saved_0_pack = saved_0.load(at);
+      const auto saved_1_pack = saved_1.load(at);
+      Float sum_terms[Tile::kWidth];
+      Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float product =
+            grad_result_packs[u][k] * ((self_packs[u][k] - saved_0_pack[k]) * saved_1_pack[k]);
+        sum_terms[k] = product;
+        sum_2_terms[k] = grad_result_packs[u][k];
       }
-      if (uniform.has_grad_bias) {
-        const Float chosen_2 = math::where(uniform.has_bias, row.sum_2.result(), Float(0.0));
-        grad_bias = chosen_2;
+      sum.add(sum_terms);
+      sum_2.add(sum_2_terms);
+    }
+  }
+  if (!tile.reduce(0, sum, sum_2)) return;
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float grad_weight_pack[Tile::kRows] = {};
+    Float grad_bias_pack[Tile::kRows] = {};
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_grad_weight) {
+        grad_weight_pack[k] = math::where(has_weight, sum[k].result(), Float(0.0));
+      }
+      if (has_grad_bias) {
+        grad_bias_pack[k] = math::where(has_bias, sum_2[k].result(), Float(0.0));
       }
     }
-  };
-
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_1 scalar<double>");
+    if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+    if (has_grad_bias) grad_bias.store(at, grad_bias_pack);
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_1 columns<float>",
-                                              "backward_1 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "backward_1 rows<float>");
 }
 
-}  // namespace backward_1
-
-}  // namespace opmill::op_layer_norm
-
-extern "C" __attribute__((visibility("default"))) const opmill::StageFunction* opmill_stages() {
-  using namespace opmill::op_layer_norm;
-  static const opmill::StageFunction stages[] = {forward_0::start, backward_0::start,
-                                                 backward_1::start};
-  return stages;
+template <class Instance>
+void backward_1(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward1<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward1<Float>>;
+  const Bool has_weight = launch.uniforms[0].integer;
+  const Bool has_bias = launch.uniforms[2].integer;
+  const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, layer_norm_backward_1<Packed>, Packed::shape(), launch, has_weight,
+                      has_bias);
+  } else {
+    cuda::launch_rows(name, layer_norm_backward_1<Narrow>, Narrow::shape(), launch, has_weight,
+                      has_bias);
+  }
 }
+
+}  // namespace opmill::kernels
+
+#define OPMILL_STAGES(stage) stage(forward_0) stage(backward_0) stage(backward_1)
+#include "opmill/exports.h"

@@ -2,1036 +2,1235 @@
 //
 // opmill::multi_margin_loss(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor?
 // weight=None, int reduction=Mean) -> Tensor
+//
+// A kernel is a template over its Tile (opmill/cuda/tile.h), which has the dtypes and strides of a
+// call as constants. A thread takes packs of Tile::kWidth neighbouring elements, and `k` counts
+// within one. `value[k]` is the value of the row that element k belongs to.
 
-#include "opmill/cuda/stage.h"
+#include "opmill/cuda/launch.h"
 
-namespace opmill::op_multi_margin_loss {
+namespace opmill::kernels {
 
 using Int = int64_t;
 using Bool = bool;
-using OpDtypes = cuda::Dtypes<Dtype::BFloat16, Dtype::Bool, Dtype::Float16, Dtype::Float32,
-                              Dtype::Float64, Dtype::Int32, Dtype::Int64>;
 
-// Reduces over [C], for each row of [N].
-namespace forward_0 {
-
-struct Tensors {
-  enum { result, saved_0, target, self_at, position_C, self, weight };
+// forward_0 reduces [C] for each of [N].
+template <class Float>
+struct Forward0 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<5>;  // self
+  using Held = cuda::Operands<5>;   // self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 7,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 3,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 7;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 2;
-  static constexpr int kMostLanes = 256;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_forward_0(const __grid_constant__ typename Tile::Arguments arguments,
+                                Float margin, Int size_C, Bool flag, Float size_C_2, Bool flag_2) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> result(tile);
+  const cuda::Tensor<Tile, Float, 1> saved_0(tile);
+  const cuda::Tensor<Tile, Int, 2> target(tile);
+  const cuda::Tensor<Tile, Float, 3> self_at(tile);
+  const cuda::Position<Tile, 4> position_C(tile);
+  const cuda::Tensor<Tile, Float, 5> self(tile);
+  const cuda::Tensor<Tile, Float, 6> weight(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_saved_0 = saved_0.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Int> target_2;
+  cuda::PerRow<Tile, Float> sub;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float margin;
-    Int size_C;
-    Bool flag;
-    Bool has_weight;
-    Float size_C_2;
-    Bool flag_2;
-    Bool has_saved_0;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Int(values[1].integer), Bool(values[2].integer),
-            Bool(values[3].integer), Float(values[4].real),  Bool(values[5].integer),
-            Bool(values[6].integer)};
-  }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::saved_0) return uniform.has_saved_0;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Int target;
-    Float sub;
-  };
-
-  struct Before0 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::self_at, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int target,
-                                  cuda::Indexed<Float, Types> self_at) {
-      const Bool condition = math::logical_and(target >= Int(int64_t(0)), target < uniform.size_C);
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto target_pack = target.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Bool condition =
+          math::logical_and(target_pack[k] >= Int(int64_t(0)), target_pack[k] < size_C);
       if (!condition) cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-      row.target = target;
-      row.sub = uniform.margin - self_at(target);
+      target_2[k] = target_pack[k];
+      sub[k] = margin - self_at.gather(at, k, target_pack[k]);
     }
-  };
+  }
 
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Position<Tensors::position_C>, cuda::Read<Tensors::self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int position_C, Float self) {
-      const Float hinge =
-          math::where(position_C == row.target, Float(0.0), math::relu(row.sub + self));
-      const Float hinge_2 = hinge * hinge;
-      const Float hinge_3 = math::where(uniform.flag, hinge_2, hinge);
-      row.sum.add(hinge_3);
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
     }
-  };
-
-  struct Finish {
-    using Ports =
-        cuda::List<cuda::Index<Tensors::weight, Float>, cuda::Write<Tensors::result, Float>,
-                   cuda::Write<Tensors::saved_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row,
-                                  cuda::Indexed<Float, Types> weight, Float& result,
-                                  Float& saved_0) {
-      const Float loss = row.sum.result() / uniform.size_C_2;
-      const Bool condition =
-          math::logical_and(row.target >= Int(int64_t(0)), row.target < uniform.size_C);
-      if (!(math::logical_or(uniform.flag_2, condition)))
-        cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-      const Float loss_2 = loss * weight(row.target);
-      const Float loss_3 = math::where(uniform.has_weight, loss_2, loss);
-      if (uniform.has_saved_0) {
-        saved_0 = loss;
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float hinge = math::where(position_C(at, k) == target_2[k], Float(0.0),
+                                        math::relu(sub[k] + self_packs[u][k]));
+        const Float hinge_2 = hinge * hinge;
+        const Float hinge_3 = math::where(flag, hinge_2, hinge);
+        sum_terms[k] = hinge_3;
       }
-      result = loss_3;
+      sum.add(sum_terms);
     }
-  };
-
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_0 scalar<double>");
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "forward_0 columns<float>",
-                                              "forward_0 rows<float>");
+  if (!tile.reduce(0, sum)) return;
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float saved_0_pack[Tile::kRows] = {};
+    Float result_pack[Tile::kRows];
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float loss = sum[k].result() / size_C_2;
+      const Bool condition =
+          math::logical_and(target_2[k] >= Int(int64_t(0)), target_2[k] < size_C);
+      if (!(math::logical_or(flag_2, condition)))
+        cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
+      const Float loss_2 = loss * weight.gather(at, k, target_2[k]);
+      const Float loss_3 = math::where(has_weight, loss_2, loss);
+      if (has_saved_0) {
+        saved_0_pack[k] = loss;
+      }
+      result_pack[k] = loss_3;
+    }
+    if (has_saved_0) saved_0.store(at, saved_0_pack);
+    result.store(at, result_pack);
   }
-  cuda::launch_rows<Stage<float>>(launch, "forward_0 rows<float>");
 }
 
-}  // namespace forward_0
+template <class Instance>
+void forward_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  const Float margin = launch.uniforms[0].real;
+  const Int size_C = launch.uniforms[1].integer;
+  const Bool flag = launch.uniforms[2].integer;
+  const Float size_C_2 = launch.uniforms[4].real;
+  const Bool flag_2 = launch.uniforms[5].integer;
+  const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_0<Packed>, Packed::shape(), launch, margin,
+                      size_C, flag, size_C_2, flag_2);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_forward_0<Narrow>, Narrow::shape(), launch, margin,
+                      size_C, flag, size_C_2, flag_2);
+  }
+}
 
-// Reduces over [C], for each row of [N].
-namespace forward_1 {
-
-struct Tensors {
-  enum { saved_0, temporary_0, target, self_at, position_C, self };
+// forward_1 reduces [C] for each of [N].
+template <class Float>
+struct Forward1 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<5>;  // self
+  using Held = cuda::Operands<5>;   // self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 6,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 3,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 6;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 2;
-  static constexpr int kMostLanes = 256;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_forward_1(const __grid_constant__ typename Tile::Arguments arguments,
+                                Float margin, Int size_C, Bool flag, Float size_C_2) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> saved_0(tile);
+  const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
+  const cuda::Tensor<Tile, Int, 2> target(tile);
+  const cuda::Tensor<Tile, Float, 3> self_at(tile);
+  const cuda::Position<Tile, 4> position_C(tile);
+  const cuda::Tensor<Tile, Float, 5> self(tile);
+  const Bool has_saved_0 = saved_0.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Int> target_2;
+  cuda::PerRow<Tile, Float> sub;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float margin;
-    Int size_C;
-    Bool flag;
-    Float size_C_2;
-    Bool has_saved_0;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real), Int(values[1].integer), Bool(values[2].integer),
-            Float(values[3].real), Bool(values[4].integer)};
-  }
-
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::saved_0) return uniform.has_saved_0;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Int target;
-    Float sub;
-  };
-
-  struct Before0 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::self_at, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int target,
-                                  cuda::Indexed<Float, Types> self_at) {
-      const Bool condition = math::logical_and(target >= Int(int64_t(0)), target < uniform.size_C);
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto target_pack = target.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Bool condition =
+          math::logical_and(target_pack[k] >= Int(int64_t(0)), target_pack[k] < size_C);
       if (!condition) cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-      row.target = target;
-      row.sub = uniform.margin - self_at(target);
+      target_2[k] = target_pack[k];
+      sub[k] = margin - self_at.gather(at, k, target_pack[k]);
     }
-  };
+  }
 
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Position<Tensors::position_C>, cuda::Read<Tensors::self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int position_C, Float self) {
-      const Float hinge =
-          math::where(position_C == row.target, Float(0.0), math::relu(row.sub + self));
-      const Float hinge_2 = hinge * hinge;
-      const Float hinge_3 = math::where(uniform.flag, hinge_2, hinge);
-      row.sum.add(hinge_3);
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
     }
-  };
-
-  struct Finish {
-    using Ports =
-        cuda::List<cuda::Write<Tensors::saved_0, Float>, cuda::Write<Tensors::temporary_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& saved_0,
-                                  Float& temporary_0) {
-      if (uniform.has_saved_0) {
-        const Float loss = row.sum.result() / uniform.size_C_2;
-        saved_0 = loss;
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float hinge = math::where(position_C(at, k) == target_2[k], Float(0.0),
+                                        math::relu(sub[k] + self_packs[u][k]));
+        const Float hinge_2 = hinge * hinge;
+        const Float hinge_3 = math::where(flag, hinge_2, hinge);
+        sum_terms[k] = hinge_3;
       }
-      temporary_0 = row.sum.result();
+      sum.add(sum_terms);
     }
-  };
-
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_1 scalar<double>");
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "forward_1 columns<float>",
-                                              "forward_1 rows<float>");
+  if (!tile.reduce(0, sum)) return;
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float saved_0_pack[Tile::kRows] = {};
+    Float temporary_0_pack[Tile::kRows];
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_saved_0) {
+        const Float loss = sum[k].result() / size_C_2;
+        saved_0_pack[k] = loss;
+      }
+      temporary_0_pack[k] = sum[k].result();
+    }
+    if (has_saved_0) saved_0.store(at, saved_0_pack);
+    temporary_0.store(at, temporary_0_pack);
   }
-  cuda::launch_rows<Stage<float>>(launch, "forward_1 rows<float>");
 }
 
-}  // namespace forward_1
-
-// Reduces over [N].
-namespace forward_2 {
-
-struct Tensors {
-  enum { result, temporary_0, target, weight };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds =
-      cuda::List<cuda::Read<Tensors::temporary_0, Float>, cuda::Read<Tensors::target, Int>>;
-  static constexpr int kOperands = 4;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 2;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {
-    Bool has_weight;
-    Float size_C;
-    Float constant;
-    Bool flag;
-    Int size_C_2;
-    Float size_N;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Float(values[1].real),  Float(values[2].real),
-            Bool(values[3].integer), Int(values[4].integer), Float(values[5].real)};
+template <class Instance>
+void forward_1(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward1<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward1<Float>>;
+  const Float margin = launch.uniforms[0].real;
+  const Int size_C = launch.uniforms[1].integer;
+  const Bool flag = launch.uniforms[2].integer;
+  const Float size_C_2 = launch.uniforms[3].real;
+  const char* name = launch.wide ? "forward_1<double>" : "forward_1<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_1<Packed>, Packed::shape(), launch, margin,
+                      size_C, flag, size_C_2);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_forward_1<Narrow>, Narrow::shape(), launch, margin,
+                      size_C, flag, size_C_2);
   }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {
-    Sum<Float> sum;
-  };
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::temporary_0, Float>,
-                             cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::weight, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float temporary_0, Int target,
-                                  cuda::Indexed<Float, Types> weight) {
-      const Float loss = math::divide_by(temporary_0, uniform.size_C, uniform.constant);
-      const Bool condition =
-          math::logical_and(target >= Int(int64_t(0)), target < uniform.size_C_2);
-      if (!(math::logical_or(uniform.flag, condition)))
-        cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-      const Float loss_2 = loss * weight(target);
-      const Float loss_3 = math::where(uniform.has_weight, loss_2, loss);
-      row.sum.add(loss_3);
-    }
-  };
-
-  struct Finish {
-    using Ports = cuda::List<cuda::Write<Tensors::result, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float& result) {
-      result = row.sum.result() / uniform.size_N;
-    }
-  };
-
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_2 scalar<double>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "forward_2 rows<float>");
 }
 
-}  // namespace forward_2
-
-// Reduces over [N].
-namespace forward_3 {
-
-struct Tensors {
-  enum { result, temporary_0, target, weight };
+// forward_2 reduces [N].
+template <class Float>
+struct Forward2 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<1, 2>;  // temporary_0, target
+  using Held = cuda::Operands<1, 2>;   // temporary_0, target
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 4,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 0,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds =
-      cuda::List<cuda::Read<Tensors::temporary_0, Float>, cuda::Read<Tensors::target, Int>>;
-  static constexpr int kOperands = 4;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 2;
-  static constexpr int kMostLanes = 256;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_forward_2(const __grid_constant__ typename Tile::Arguments arguments,
+                                Float size_C, Float constant, Bool flag, Int size_C_2,
+                                Float size_N) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> result(tile);
+  const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
+  const cuda::Tensor<Tile, Int, 2> target(tile);
+  const cuda::Tensor<Tile, Float, 3> weight(tile);
+  const Bool has_weight = weight.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
+  typename decltype(target)::Pack target_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Bool has_weight;
-    Float size_C;
-    Float constant;
-    Bool flag;
-    Int size_C_2;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Float(values[1].real), Float(values[2].real),
-            Bool(values[3].integer), Int(values[4].integer)};
-  }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {
-    Sum<Float> sum;
-  };
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::temporary_0, Float>,
-                             cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::weight, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float temporary_0, Int target,
-                                  cuda::Indexed<Float, Types> weight) {
-      const Float loss = math::divide_by(temporary_0, uniform.size_C, uniform.constant);
-      const Bool condition =
-          math::logical_and(target >= Int(int64_t(0)), target < uniform.size_C_2);
-      if (!(math::logical_or(uniform.flag, condition)))
-        cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-      const Float loss_2 = loss * weight(target);
-      const Float loss_3 = math::where(uniform.has_weight, loss_2, loss);
-      row.sum.add(loss_3);
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      temporary_0_packs[u] = temporary_0.load(at);
+      target_packs[u] = target.load(at);
     }
-  };
-
-  struct Finish {
-    using Ports = cuda::List<cuda::Write<Tensors::result, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float& result) {
-      result = row.sum.result();
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float loss = math::divide_by(temporary_0_packs[u][k], size_C, constant);
+        const Bool condition =
+            math::logical_and(target_packs[u][k] >= Int(int64_t(0)), target_packs[u][k] < size_C_2);
+        if (!(math::logical_or(flag, condition)))
+          cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
+        const Float loss_2 = loss * weight.gather(at, k, target_packs[u][k]);
+        const Float loss_3 = math::where(has_weight, loss_2, loss);
+        sum_terms[k] = loss_3;
+      }
+      sum.add(sum_terms);
     }
-  };
-
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "forward_3 scalar<double>");
   }
-  cuda::launch_rows<Stage<float>>(launch, "forward_3 rows<float>");
+  if (!tile.reduce(0, sum)) return;
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float result_pack[Tile::kRows];
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      result_pack[k] = sum[k].result() / size_N;
+    }
+    result.store(at, result_pack);
+  }
 }
 
-}  // namespace forward_3
+template <class Instance>
+void forward_2(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward2<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward2<Float>>;
+  const Float size_C = launch.uniforms[1].real;
+  const Float constant = launch.uniforms[2].real;
+  const Bool flag = launch.uniforms[3].integer;
+  const Int size_C_2 = launch.uniforms[4].integer;
+  const Float size_N = launch.uniforms[5].real;
+  const char* name = launch.wide ? "forward_2<double>" : "forward_2<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_2<Packed>, Packed::shape(), launch, size_C,
+                      constant, flag, size_C_2, size_N);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_forward_2<Narrow>, Narrow::shape(), launch, size_C,
+                      constant, flag, size_C_2, size_N);
+  }
+}
 
-// Reduces over [C], for each row of [N].
-namespace backward_0 {
-
-struct Tensors {
-  enum { grad_self, target, self_at, grad_result, weight, self, position_C };
+// forward_3 reduces [N].
+template <class Float>
+struct Forward3 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<1, 2>;  // temporary_0, target
+  using Held = cuda::Operands<1, 2>;   // temporary_0, target
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 4,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 0,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 7;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 512;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_forward_3(const __grid_constant__ typename Tile::Arguments arguments,
+                                Float size_C, Float constant, Bool flag, Int size_C_2) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> result(tile);
+  const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
+  const cuda::Tensor<Tile, Int, 2> target(tile);
+  const cuda::Tensor<Tile, Float, 3> weight(tile);
+  const Bool has_weight = weight.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
+  typename decltype(target)::Pack target_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float margin;
-    Bool flag;
-    Bool flag_2;
-    Bool has_weight;
-    Float size_C;
-    Bool flag_3;
-    Bool has_grad_self;
-  };
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      temporary_0_packs[u] = temporary_0.load(at);
+      target_packs[u] = target.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float loss = math::divide_by(temporary_0_packs[u][k], size_C, constant);
+        const Bool condition =
+            math::logical_and(target_packs[u][k] >= Int(int64_t(0)), target_packs[u][k] < size_C_2);
+        if (!(math::logical_or(flag, condition)))
+          cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
+        const Float loss_2 = loss * weight.gather(at, k, target_packs[u][k]);
+        const Float loss_3 = math::where(has_weight, loss_2, loss);
+        sum_terms[k] = loss_3;
+      }
+      sum.add(sum_terms);
+    }
+  }
+  if (!tile.reduce(0, sum)) return;
 
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Bool(values[1].integer), Bool(values[2].integer),
-            Bool(values[3].integer), Float(values[4].real),   Bool(values[5].integer),
-            Bool(values[6].integer)};
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float result_pack[Tile::kRows];
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      result_pack[k] = sum[k].result();
+    }
+    result.store(at, result_pack);
+  }
+}
+
+template <class Instance>
+void forward_3(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Forward3<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Forward3<Float>>;
+  const Float size_C = launch.uniforms[1].real;
+  const Float constant = launch.uniforms[2].real;
+  const Bool flag = launch.uniforms[3].integer;
+  const Int size_C_2 = launch.uniforms[4].integer;
+  const char* name = launch.wide ? "forward_3<double>" : "forward_3<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_3<Packed>, Packed::shape(), launch, size_C,
+                      constant, flag, size_C_2);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_forward_3<Narrow>, Narrow::shape(), launch, size_C,
+                      constant, flag, size_C_2);
+  }
+}
+
+// backward_0 reduces [C] for each of [N].
+template <class Float>
+struct Backward0 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<0, 5>;  // grad_self, self
+  using Held = cuda::Operands<5>;      // self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 7,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 6,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 32,
+                                               .max_threads = 512};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_0(const __grid_constant__ typename Tile::Arguments arguments,
+                                 Float margin, Bool flag, Bool flag_2, Float size_C, Bool flag_3) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_self(tile);
+  const cuda::Tensor<Tile, Int, 1> target(tile);
+  const cuda::Tensor<Tile, Float, 2> self_at(tile);
+  const cuda::Tensor<Tile, Float, 3> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 5> self(tile);
+  const cuda::Position<Tile, 6> position_C(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_grad_self = grad_self.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Float> sub;
+  cuda::PerRow<Tile, Int> target_2;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Float> neg;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto target_pack = target.load(at);
+    const auto grad_result_pack = grad_result.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float chosen = math::where(
+          has_weight, grad_result_pack[k] * weight.gather(at, k, target_pack[k]), Float(0.0));
+      const Float sum_2 = math::where(flag_2, grad_result_pack[k], Float(0.0)) + chosen;
+      const Float quotient = sum_2 / size_C;
+      sub[k] = margin - self_at.gather(at, k, target_pack[k]);
+      target_2[k] = target_pack[k];
+      value[k] = math::where(flag, quotient, Float(0.0));
+      div[k] = quotient;
+    }
   }
 
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_self) return uniform.has_grad_self;
-    return true;
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float sum_2 = sub[k] + self_packs[u][k];
+        const Bool condition = position_C(at, k) == target_2[k];
+        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+        const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
+        const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
+        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2);
+      }
+      sum.add(sum_terms);
+    }
+  }
+  if (!tile.reduce(0, sum)) return;
+
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      neg[k] = -sum[k].result();
+    }
   }
 
-  struct Row {
-    Sum<Float> sum;
-    Float sub;
-    Int target;
-    Float value;
-    Float div;
-    Float neg;
-  };
+  // Pass 1 gives grad_self.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        self_packs[u] = self.load(at);
+      }
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float grad_self_pack[Tile::kWidth] = {};
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        if (has_grad_self) {
+          const Float sum_2 = sub[k] + self_packs[u][k];
+          const Bool condition = position_C(at, k) == target_2[k];
+          const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+          const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
+          const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
+          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2) +
+                              math::where(condition, neg[k], Float(0.0));
+          grad_self_pack[k] = sum_3;
+        }
+      }
+      if (has_grad_self) grad_self.store(at, grad_self_pack);
+    }
+  }
+}
 
-  struct Before0 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::self_at, Float>,
-                   cuda::Read<Tensors::grad_result, Float>, cuda::Index<Tensors::weight, Float>>;
+template <class Instance>
+void backward_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  const Float margin = launch.uniforms[0].real;
+  const Bool flag = launch.uniforms[1].integer;
+  const Bool flag_2 = launch.uniforms[2].integer;
+  const Float size_C = launch.uniforms[4].real;
+  const Bool flag_3 = launch.uniforms[5].integer;
+  const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_0<Packed>, Packed::shape(), launch, margin,
+                      flag, flag_2, size_C, flag_3);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_0<Narrow>, Narrow::shape(), launch, margin,
+                      flag, flag_2, size_C, flag_3);
+  }
+}
 
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int target,
-                                  cuda::Indexed<Float, Types> self_at, Float grad_result,
-                                  cuda::Indexed<Float, Types> weight) {
+// backward_1 scatters [N].
+template <class Float>
+struct Backward1 {
+  using Real = Float;
+  using Folds = cuda::Folds<>;
+  using Large = cuda::Operands<1, 2, 3>;  // grad_result, saved_0, target
+  using Held = cuda::Operands<1, 2, 3>;   // grad_result, saved_0, target
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Scatter,
+                                               .operands = 4,
+                                               .passes = 1,
+                                               .folding_passes = 0,
+                                               .kept_words = 0,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 1,
+                                               .elements = 2,
+                                               .narrow_elements = 2,
+                                               .max_threads = 256};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_1(const __grid_constant__ typename Tile::Arguments arguments) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> temporary_0(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 2> saved_0(tile);
+  const cuda::Tensor<Tile, Int, 3> target(tile);
+  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
+  typename decltype(saved_0)::Pack saved_0_packs[Tile::kUnroll];
+  typename decltype(target)::Pack target_packs[Tile::kUnroll];
+
+#pragma unroll 1
+  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      grad_result_packs[u] = grad_result.load(at);
+      saved_0_packs[u] = saved_0.load(at);
+      target_packs[u] = target.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        temporary_0.atomic_add(at, k, grad_result_packs[u][k] * saved_0_packs[u][k],
+                               target_packs[u][k]);
+      }
+    }
+  }
+}
+
+template <class Instance>
+void backward_1(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward1<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward1<Float>>;
+  const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_1<Packed>, Packed::shape(), launch);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_1<Narrow>, Narrow::shape(), launch);
+  }
+}
+
+// backward_2 maps [C].
+template <class Float>
+struct Backward2 {
+  using Real = Float;
+  using Folds = cuda::Folds<>;
+  using Large = cuda::Operands<0, 1>;  // grad_weight, temporary_0
+  using Held = cuda::Operands<1>;      // temporary_0
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
+                                               .operands = 2,
+                                               .passes = 1,
+                                               .folding_passes = 0,
+                                               .kept_words = 0,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 16,
+                                               .narrow_elements = 8,
+                                               .max_threads = 256};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_2(const __grid_constant__ typename Tile::Arguments arguments,
+                                 Bool has_weight) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_weight(tile);
+  const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
+  const Bool has_grad_weight = grad_weight.present();
+  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
+
+#pragma unroll 1
+  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      temporary_0_packs[u] = temporary_0.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float grad_weight_pack[Tile::kWidth] = {};
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        if (has_grad_weight) {
+          grad_weight_pack[k] = math::where(has_weight, temporary_0_packs[u][k], Float(0.0));
+        }
+      }
+      if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+    }
+  }
+}
+
+template <class Instance>
+void backward_2(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward2<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward2<Float>>;
+  const Bool has_weight = launch.uniforms[0].integer;
+  const char* name = launch.wide ? "backward_2<double>" : "backward_2<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_2<Packed>, Packed::shape(), launch,
+                      has_weight);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_2<Narrow>, Narrow::shape(), launch,
+                      has_weight);
+  }
+}
+
+// backward_3 reduces [C] for each of [N].
+template <class Float>
+struct Backward3 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<0, 5>;  // grad_self, self
+  using Held = cuda::Operands<5>;      // self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 7,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 6,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 32,
+                                               .max_threads = 512};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_3(const __grid_constant__ typename Tile::Arguments arguments,
+                                 Float margin, Bool flag, Bool flag_2, Float size_N, Float size_C,
+                                 Bool flag_3) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_self(tile);
+  const cuda::Tensor<Tile, Int, 1> target(tile);
+  const cuda::Tensor<Tile, Float, 2> self_at(tile);
+  const cuda::Tensor<Tile, Float, 3> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 5> self(tile);
+  const cuda::Position<Tile, 6> position_C(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_grad_self = grad_self.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Float> sub;
+  cuda::PerRow<Tile, Int> target_2;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Float> neg;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto target_pack = target.load(at);
+    const auto grad_result_pack = grad_result.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float quotient = grad_result_pack[k] / size_N;
       const Float chosen =
-          math::where(uniform.has_weight, grad_result * weight(target), Float(0.0));
-      const Float sum = math::where(uniform.flag_2, grad_result, Float(0.0)) + chosen;
-      const Float quotient = sum / uniform.size_C;
-      row.sub = uniform.margin - self_at(target);
-      row.target = target;
-      row.value = math::where(uniform.flag, quotient, Float(0.0));
-      row.div = quotient;
+          math::where(has_weight, quotient * weight.gather(at, k, target_pack[k]), Float(0.0));
+      const Float quotient_2 = (math::where(flag_2, quotient, Float(0.0)) + chosen) / size_C;
+      sub[k] = margin - self_at.gather(at, k, target_pack[k]);
+      target_2[k] = target_pack[k];
+      value[k] = math::where(flag, quotient_2, Float(0.0));
+      div[k] = quotient_2;
     }
-  };
+  }
 
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Position<Tensors::position_C>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Int position_C) {
-      const Float sum = row.sub + self;
-      const Bool condition = position_C == row.target;
-      const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
-      const Float chosen = math::where(uniform.flag_3, row.div * hinge, Float(0.0));
-      const Float chosen_2 = math::where(condition, Float(0.0), row.value + chosen + chosen);
-      row.sum.add(math::where(sum <= Float(0.0), Float(0.0), chosen_2));
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
     }
-  };
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float sum_2 = sub[k] + self_packs[u][k];
+        const Bool condition = position_C(at, k) == target_2[k];
+        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+        const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
+        const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
+        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2);
+      }
+      sum.add(sum_terms);
+    }
+  }
+  if (!tile.reduce(0, sum)) return;
 
-  struct Before1 {
-    using Ports = cuda::List<>;
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      neg[k] = -sum[k].result();
+    }
+  }
 
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row) { row.neg = -row.sum.result(); }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Position<Tensors::position_C>,
-                             cuda::Write<Tensors::grad_self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Int position_C,
-                                  Float& grad_self) {
-      if (uniform.has_grad_self) {
-        const Float sum = row.sub + self;
-        const Bool condition = position_C == row.target;
-        const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
-        const Float chosen = math::where(uniform.flag_3, row.div * hinge, Float(0.0));
-        const Float chosen_2 = math::where(condition, Float(0.0), row.value + chosen + chosen);
-        const Float sum_2 = math::where(sum <= Float(0.0), Float(0.0), chosen_2) +
-                            math::where(condition, row.neg, Float(0.0));
-        grad_self = sum_2;
+  // Pass 1 gives grad_self.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        self_packs[u] = self.load(at);
       }
     }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0, Pass1>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_0 scalar<double>");
-  }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_0 columns<float>",
-                                              "backward_0 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "backward_0 rows<float>");
-}
-
-}  // namespace backward_0
-
-// Scatters over [N].
-namespace backward_1 {
-
-struct Tensors {
-  enum { temporary_0, grad_result, saved_0, target };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<>;
-  static constexpr int kOperands = 4;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = false;
-  static constexpr bool kScatters = true;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 1;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {};
-
-  static Uniforms read_uniforms(const Uniform*) { return {}; }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {};
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<>;
-    using Ports =
-        cuda::List<cuda::Read<Tensors::grad_result, Float>, cuda::Read<Tensors::saved_0, Float>,
-                   cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::temporary_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row&, Float grad_result, Float saved_0,
-                                  Int target, cuda::Indexed<Float, Types> temporary_0) {
-      temporary_0.add(grad_result * saved_0, target);
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float grad_self_pack[Tile::kWidth] = {};
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        if (has_grad_self) {
+          const Float sum_2 = sub[k] + self_packs[u][k];
+          const Bool condition = position_C(at, k) == target_2[k];
+          const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+          const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
+          const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
+          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2) +
+                              math::where(condition, neg[k], Float(0.0));
+          grad_self_pack[k] = sum_3;
+        }
+      }
+      if (has_grad_self) grad_self.store(at, grad_self_pack);
     }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_1 scalar<double>");
   }
-  cuda::launch_scalar<Stage<float>>(launch, "backward_1 scalar<float>");
 }
 
-}  // namespace backward_1
+template <class Instance>
+void backward_3(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward3<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward3<Float>>;
+  const Float margin = launch.uniforms[0].real;
+  const Bool flag = launch.uniforms[1].integer;
+  const Bool flag_2 = launch.uniforms[2].integer;
+  const Float size_N = launch.uniforms[3].real;
+  const Float size_C = launch.uniforms[5].real;
+  const Bool flag_3 = launch.uniforms[6].integer;
+  const char* name = launch.wide ? "backward_3<double>" : "backward_3<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_3<Packed>, Packed::shape(), launch, margin,
+                      flag, flag_2, size_N, size_C, flag_3);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_3<Narrow>, Narrow::shape(), launch, margin,
+                      flag, flag_2, size_N, size_C, flag_3);
+  }
+}
 
-// Maps over [C].
-namespace backward_2 {
-
-struct Tensors {
-  enum { grad_weight, temporary_0 };
+// backward_4 scatters [N].
+template <class Float>
+struct Backward4 {
+  using Real = Float;
+  using Folds = cuda::Folds<>;
+  using Large = cuda::Operands<2, 3>;  // saved_0, target
+  using Held = cuda::Operands<2, 3>;   // saved_0, target
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Scatter,
+                                               .operands = 4,
+                                               .passes = 1,
+                                               .folding_passes = 0,
+                                               .kept_words = 1,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 1,
+                                               .elements = 2,
+                                               .narrow_elements = 2,
+                                               .max_threads = 256};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<>;
-  static constexpr int kOperands = 2;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = false;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 1;
-  static constexpr int kMostLanes = 256;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_4(const __grid_constant__ typename Tile::Arguments arguments,
+                                 Float size_N) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> temporary_0(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 2> saved_0(tile);
+  const cuda::Tensor<Tile, Int, 3> target(tile);
+  cuda::PerRow<Tile, Float> div;
+  typename decltype(saved_0)::Pack saved_0_packs[Tile::kUnroll];
+  typename decltype(target)::Pack target_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Bool has_weight;
-    Bool has_grad_weight;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Bool(values[0].integer), Bool(values[1].integer)};
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto grad_result_pack = grad_result.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      div[k] = grad_result_pack[k] / size_N;
+    }
   }
 
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_weight) return uniform.has_grad_weight;
-    return true;
-  }
-
-  struct Row {};
-
-  struct Pass0 {
-    using Before = cuda::Nothing;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::temporary_0, Float>,
-                             cuda::Write<Tensors::grad_weight, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row&, Float temporary_0,
-                                  Float& grad_weight) {
-      if (uniform.has_grad_weight) {
-        grad_weight = math::where(uniform.has_weight, temporary_0, Float(0.0));
+#pragma unroll 1
+  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      saved_0_packs[u] = saved_0.load(at);
+      target_packs[u] = target.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        temporary_0.atomic_add(at, k, div[k] * saved_0_packs[u][k], target_packs[u][k]);
       }
     }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_2 scalar<double>");
   }
-  cuda::launch_rows<Stage<float>>(launch, "backward_2 rows<float>");
 }
 
-}  // namespace backward_2
+template <class Instance>
+void backward_4(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward4<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward4<Float>>;
+  const Float size_N = launch.uniforms[0].real;
+  const char* name = launch.wide ? "backward_4<double>" : "backward_4<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_4<Packed>, Packed::shape(), launch, size_N);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_4<Narrow>, Narrow::shape(), launch, size_N);
+  }
+}
 
-// Reduces over [C], for each row of [N].
-namespace backward_3 {
-
-struct Tensors {
-  enum { grad_self, target, self_at, grad_result, weight, self, position_C };
+// backward_5 reduces [C] for each of [N].
+template <class Float>
+struct Backward5 {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>>;
+  using Large = cuda::Operands<0, 5>;  // grad_self, self
+  using Held = cuda::Operands<5>;      // self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 7,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 6,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 32,
+                                               .max_threads = 512};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 7;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 512;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_5(const __grid_constant__ typename Tile::Arguments arguments,
+                                 Float margin, Bool flag, Bool flag_2, Float size_C, Bool flag_3) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_self(tile);
+  const cuda::Tensor<Tile, Int, 1> target(tile);
+  const cuda::Tensor<Tile, Float, 2> self_at(tile);
+  const cuda::Tensor<Tile, Float, 3> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 5> self(tile);
+  const cuda::Position<Tile, 6> position_C(tile);
+  const Bool has_weight = weight.present();
+  const Bool has_grad_self = grad_self.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Float> sub;
+  cuda::PerRow<Tile, Int> target_2;
+  cuda::PerRow<Tile, Float> value;
+  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Float> neg;
+  typename decltype(self)::Pack self_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float margin;
-    Bool flag;
-    Bool flag_2;
-    Float size_N;
-    Bool has_weight;
-    Float size_C;
-    Bool flag_3;
-    Bool has_grad_self;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Bool(values[1].integer), Bool(values[2].integer),
-            Float(values[3].real),   Bool(values[4].integer), Float(values[5].real),
-            Bool(values[6].integer), Bool(values[7].integer)};
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto target_pack = target.load(at);
+    const auto grad_result_pack = grad_result.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      const Float chosen = math::where(
+          has_weight, grad_result_pack[k] * weight.gather(at, k, target_pack[k]), Float(0.0));
+      const Float sum_2 = math::where(flag_2, grad_result_pack[k], Float(0.0)) + chosen;
+      const Float quotient = sum_2 / size_C;
+      sub[k] = margin - self_at.gather(at, k, target_pack[k]);
+      target_2[k] = target_pack[k];
+      value[k] = math::where(flag, quotient, Float(0.0));
+      div[k] = quotient;
+    }
   }
 
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_self) return uniform.has_grad_self;
-    return true;
+  // Pass 0 gives sum.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      self_packs[u] = self.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float sum_terms[Tile::kWidth];
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        const Float sum_2 = sub[k] + self_packs[u][k];
+        const Bool condition = position_C(at, k) == target_2[k];
+        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+        const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
+        const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
+        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2);
+      }
+      sum.add(sum_terms);
+    }
+  }
+  if (!tile.reduce(0, sum)) return;
+
+  if (tile.has_row()) {
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      neg[k] = -sum[k].result();
+    }
   }
 
-  struct Row {
-    Sum<Float> sum;
-    Float sub;
-    Int target;
-    Float value;
-    Float div;
-    Float neg;
-  };
-
-  struct Before0 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::self_at, Float>,
-                   cuda::Read<Tensors::grad_result, Float>, cuda::Index<Tensors::weight, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int target,
-                                  cuda::Indexed<Float, Types> self_at, Float grad_result,
-                                  cuda::Indexed<Float, Types> weight) {
-      const Float quotient = grad_result / uniform.size_N;
-      const Float chosen = math::where(uniform.has_weight, quotient * weight(target), Float(0.0));
-      const Float quotient_2 =
-          (math::where(uniform.flag_2, quotient, Float(0.0)) + chosen) / uniform.size_C;
-      row.sub = uniform.margin - self_at(target);
-      row.target = target;
-      row.value = math::where(uniform.flag, quotient_2, Float(0.0));
-      row.div = quotient_2;
-    }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Position<Tensors::position_C>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Int position_C) {
-      const Float sum = row.sub + self;
-      const Bool condition = position_C == row.target;
-      const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
-      const Float chosen = math::where(uniform.flag_3, row.div * hinge, Float(0.0));
-      const Float chosen_2 = math::where(condition, Float(0.0), row.value + chosen + chosen);
-      row.sum.add(math::where(sum <= Float(0.0), Float(0.0), chosen_2));
-    }
-  };
-
-  struct Before1 {
-    using Ports = cuda::List<>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row) { row.neg = -row.sum.result(); }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Position<Tensors::position_C>,
-                             cuda::Write<Tensors::grad_self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Int position_C,
-                                  Float& grad_self) {
-      if (uniform.has_grad_self) {
-        const Float sum = row.sub + self;
-        const Bool condition = position_C == row.target;
-        const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
-        const Float chosen = math::where(uniform.flag_3, row.div * hinge, Float(0.0));
-        const Float chosen_2 = math::where(condition, Float(0.0), row.value + chosen + chosen);
-        const Float sum_2 = math::where(sum <= Float(0.0), Float(0.0), chosen_2) +
-                            math::where(condition, row.neg, Float(0.0));
-        grad_self = sum_2;
+  // Pass 1 gives grad_self.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+    if (!tile.holds_row()) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        self_packs[u] = self.load(at);
       }
     }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0, Pass1>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_3 scalar<double>");
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      Float grad_self_pack[Tile::kWidth] = {};
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        if (has_grad_self) {
+          const Float sum_2 = sub[k] + self_packs[u][k];
+          const Bool condition = position_C(at, k) == target_2[k];
+          const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+          const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
+          const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
+          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2) +
+                              math::where(condition, neg[k], Float(0.0));
+          grad_self_pack[k] = sum_3;
+        }
+      }
+      if (has_grad_self) grad_self.store(at, grad_self_pack);
+    }
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_3 columns<float>",
-                                              "backward_3 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "backward_3 rows<float>");
 }
 
-}  // namespace backward_3
-
-// Scatters over [N].
-namespace backward_4 {
-
-struct Tensors {
-  enum { temporary_0, grad_result, saved_0, target };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<>;
-  static constexpr int kOperands = 4;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = false;
-  static constexpr bool kScatters = true;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 1;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {
-    Float size_N;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) { return {Float(values[0].real)}; }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {
-    Float div;
-  };
-
-  struct Before0 {
-    using Ports = cuda::List<cuda::Read<Tensors::grad_result, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float grad_result) {
-      row.div = grad_result / uniform.size_N;
-    }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::saved_0, Float>, cuda::Read<Tensors::target, Int>,
-                             cuda::Index<Tensors::temporary_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float saved_0, Int target,
-                                  cuda::Indexed<Float, Types> temporary_0) {
-      temporary_0.add(row.div * saved_0, target);
-    }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_4 scalar<double>");
+template <class Instance>
+void backward_5(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward5<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward5<Float>>;
+  const Float margin = launch.uniforms[0].real;
+  const Bool flag = launch.uniforms[1].integer;
+  const Bool flag_2 = launch.uniforms[2].integer;
+  const Float size_C = launch.uniforms[4].real;
+  const Bool flag_3 = launch.uniforms[5].integer;
+  const char* name = launch.wide ? "backward_5<double>" : "backward_5<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_5<Packed>, Packed::shape(), launch, margin,
+                      flag, flag_2, size_C, flag_3);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_5<Narrow>, Narrow::shape(), launch, margin,
+                      flag, flag_2, size_C, flag_3);
   }
-  cuda::launch_scalar<Stage<float>>(launch, "backward_4 scalar<float>");
 }
 
-}  // namespace backward_4
-
-// Reduces over [C], for each row of [N].
-namespace backward_5 {
-
-struct Tensors {
-  enum { grad_self, target, self_at, grad_result, weight, self, position_C };
+// backward_6 scatters [N].
+template <class Float>
+struct Backward6 {
+  using Real = Float;
+  using Folds = cuda::Folds<>;
+  using Large = cuda::Operands<2, 3>;  // saved_0, target
+  using Held = cuda::Operands<2, 3>;   // saved_0, target
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Scatter,
+                                               .operands = 4,
+                                               .passes = 1,
+                                               .folding_passes = 0,
+                                               .kept_words = 1,
+                                               .keeps_axes = false,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 1,
+                                               .elements = 2,
+                                               .narrow_elements = 2,
+                                               .max_threads = 256};
 };
 
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<cuda::Read<Tensors::self, Float>>;
-  static constexpr int kOperands = 7;
-  static constexpr bool kKeeps = true;
-  static constexpr bool kReduces = true;
-  static constexpr bool kScatters = false;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 4;
-  static constexpr int kMostLanes = 512;
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    multi_margin_loss_backward_6(const __grid_constant__ typename Tile::Arguments arguments) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> temporary_0(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_result(tile);
+  const cuda::Tensor<Tile, Float, 2> saved_0(tile);
+  const cuda::Tensor<Tile, Int, 3> target(tile);
+  cuda::PerRow<Tile, Float> grad_result_2;
+  typename decltype(saved_0)::Pack saved_0_packs[Tile::kUnroll];
+  typename decltype(target)::Pack target_packs[Tile::kUnroll];
 
-  struct Uniforms {
-    Float margin;
-    Bool flag;
-    Bool flag_2;
-    Bool has_weight;
-    Float size_C;
-    Bool flag_3;
-    Bool has_grad_self;
-  };
-
-  static Uniforms read_uniforms(const Uniform* values) {
-    return {Float(values[0].real),   Bool(values[1].integer), Bool(values[2].integer),
-            Bool(values[3].integer), Float(values[4].real),   Bool(values[5].integer),
-            Bool(values[6].integer)};
+  if (tile.has_row()) {
+    const auto at = tile.row_start();
+    const auto grad_result_pack = grad_result.load(at);
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      grad_result_2[k] = grad_result_pack[k];
+    }
   }
 
-  static bool is_wanted(const Uniforms& uniform, int tensor) {
-    if (tensor == Tensors::grad_self) return uniform.has_grad_self;
-    return true;
-  }
-
-  struct Row {
-    Sum<Float> sum;
-    Float sub;
-    Int target;
-    Float value;
-    Float div;
-    Float neg;
-  };
-
-  struct Before0 {
-    using Ports =
-        cuda::List<cuda::Read<Tensors::target, Int>, cuda::Index<Tensors::self_at, Float>,
-                   cuda::Read<Tensors::grad_result, Float>, cuda::Index<Tensors::weight, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Int target,
-                                  cuda::Indexed<Float, Types> self_at, Float grad_result,
-                                  cuda::Indexed<Float, Types> weight) {
-      const Float chosen =
-          math::where(uniform.has_weight, grad_result * weight(target), Float(0.0));
-      const Float sum = math::where(uniform.flag_2, grad_result, Float(0.0)) + chosen;
-      const Float quotient = sum / uniform.size_C;
-      row.sub = uniform.margin - self_at(target);
-      row.target = target;
-      row.value = math::where(uniform.flag, quotient, Float(0.0));
-      row.div = quotient;
+#pragma unroll 1
+  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      saved_0_packs[u] = saved_0.load(at);
+      target_packs[u] = target.load(at);
     }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<&Row::sum>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Position<Tensors::position_C>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Int position_C) {
-      const Float sum = row.sub + self;
-      const Bool condition = position_C == row.target;
-      const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
-      const Float chosen = math::where(uniform.flag_3, row.div * hinge, Float(0.0));
-      const Float chosen_2 = math::where(condition, Float(0.0), row.value + chosen + chosen);
-      row.sum.add(math::where(sum <= Float(0.0), Float(0.0), chosen_2));
-    }
-  };
-
-  struct Before1 {
-    using Ports = cuda::List<>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row) { row.neg = -row.sum.result(); }
-  };
-
-  struct Pass1 {
-    using Before = Before1;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::self, Float>, cuda::Position<Tensors::position_C>,
-                             cuda::Write<Tensors::grad_self, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms& uniform, Row& row, Float self, Int position_C,
-                                  Float& grad_self) {
-      if (uniform.has_grad_self) {
-        const Float sum = row.sub + self;
-        const Bool condition = position_C == row.target;
-        const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
-        const Float chosen = math::where(uniform.flag_3, row.div * hinge, Float(0.0));
-        const Float chosen_2 = math::where(condition, Float(0.0), row.value + chosen + chosen);
-        const Float sum_2 = math::where(sum <= Float(0.0), Float(0.0), chosen_2) +
-                            math::where(condition, row.neg, Float(0.0));
-        grad_self = sum_2;
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+#pragma unroll
+      for (int k = 0; k < Tile::kWidth; ++k) {
+        temporary_0.atomic_add(at, k, grad_result_2[k] * saved_0_packs[u][k], target_packs[u][k]);
       }
     }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0, Pass1>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_5 scalar<double>");
   }
-  if (cuda::kept_side_is_innermost(launch)) {
-    return cuda::launch_columns<Stage<float>>(launch, "backward_5 columns<float>",
-                                              "backward_5 rows<float>");
-  }
-  cuda::launch_rows<Stage<float>>(launch, "backward_5 rows<float>");
 }
 
-}  // namespace backward_5
-
-// Scatters over [N].
-namespace backward_6 {
-
-struct Tensors {
-  enum { temporary_0, grad_result, saved_0, target };
-};
-
-template <class Real>
-struct Stage {
-  using Float = Real;
-  using Types = OpDtypes;
-  using Holds = cuda::List<>;
-  static constexpr int kOperands = 4;
-  static constexpr bool kKeeps = false;
-  static constexpr bool kReduces = false;
-  static constexpr bool kScatters = true;
-  static constexpr bool kRewritesRows = false;
-  static constexpr bool kSparesRegisters = false;
-  static constexpr int kBatch = 1;
-  static constexpr int kMostLanes = 256;
-
-  struct Uniforms {};
-
-  static Uniforms read_uniforms(const Uniform*) { return {}; }
-
-  static bool is_wanted(const Uniforms&, int) { return true; }
-
-  struct Row {
-    Float grad_result;
-  };
-
-  struct Before0 {
-    using Ports = cuda::List<cuda::Read<Tensors::grad_result, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float grad_result) {
-      row.grad_result = grad_result;
-    }
-  };
-
-  struct Pass0 {
-    using Before = Before0;
-    using Totals = cuda::Accumulates<>;
-    using Ports = cuda::List<cuda::Read<Tensors::saved_0, Float>, cuda::Read<Tensors::target, Int>,
-                             cuda::Index<Tensors::temporary_0, Float>>;
-
-    static OPMILL_DEVICE void run(const Uniforms&, Row& row, Float saved_0, Int target,
-                                  cuda::Indexed<Float, Types> temporary_0) {
-      temporary_0.add(row.grad_result * saved_0, target);
-    }
-  };
-
-  using Finish = cuda::Nothing;
-  using Passes = cuda::List<Pass0>;
-};
-
-static void start(const Launch& launch) {
-  if (launch.wide) {
-    return cuda::launch_scalar<Stage<double>>(launch, "backward_6 scalar<double>");
+template <class Instance>
+void backward_6(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::PackedTile<Instance, Backward6<Float>>;
+  using Narrow = cuda::NarrowTile<Instance, Backward6<Float>>;
+  const char* name = launch.wide ? "backward_6<double>" : "backward_6<float>";
+  if (cuda::packs_fit<Instance, Packed>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_6<Packed>, Packed::shape(), launch);
+  } else {
+    cuda::launch_rows(name, multi_margin_loss_backward_6<Narrow>, Narrow::shape(), launch);
   }
-  cuda::launch_scalar<Stage<float>>(launch, "backward_6 scalar<float>");
 }
 
-}  // namespace backward_6
+}  // namespace opmill::kernels
 
-}  // namespace opmill::op_multi_margin_loss
-
-extern "C" __attribute__((visibility("default"))) const opmill::StageFunction* opmill_stages() {
-  using namespace opmill::op_multi_margin_loss;
-  static const opmill::StageFunction stages[] = {
-      forward_0::start,  forward_1::start,  forward_2::start,  forward_3::start,
-      backward_0::start, backward_1::start, backward_2::start, backward_3::start,
-      backward_4::start, backward_5::start, backward_6::start};
-  return stages;
-}
+#define OPMILL_STAGES(stage)                                                                    \
+  stage(forward_0) stage(forward_1) stage(forward_2) stage(forward_3) stage(backward_0)         \
+      stage(backward_1) stage(backward_2) stage(backward_3) stage(backward_4) stage(backward_5) \
+          stage(backward_6)
+#include "opmill/exports.h"

@@ -5,6 +5,7 @@ import torch
 from cuda_support import ROOT
 
 import codegen
+from runtime import instances
 
 _SOURCES = {
     "shipped": lambda: importlib.import_module("generated"),
@@ -16,6 +17,14 @@ _SOURCES = {
 @pytest.fixture(autouse=True)
 def same_inputs_in_every_run():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def specialised():
+    """Every call runs in an instance of its own. Gives the list of those reached."""
+    with instances.override() as reached:
+        yield reached
+    assert all(instance.specialised for instance in reached)
 
 
 @pytest.fixture(scope="session")

@@ -101,6 +101,22 @@ def forward(home, name, *arguments, **options):
 
 
 def kernels(report, stage=""):
-    """The variants that were launched, in order, of the stages whose names start so."""
+    """The kernels that were launched, in order, of the stages whose names start so."""
     names = (launch.kernel for launch in report.launches)
-    return [name.partition(" ")[2] for name in names if name.startswith(stage)]
+    return [name for name in names if name.startswith(stage)]
+
+
+def widths(report, tensor):
+    """The bytes of each access to a tensor, over all launches."""
+    found = (
+        traffic[tensor].widths
+        for launch in report.launches
+        for traffic in (launch.reads, launch.writes)
+        if tensor in traffic
+    )
+    return set().union(*found)
+
+
+def batch_norm_arguments(x):
+    weight, bias, mean, variance = real(4, x.size(1)).to(x.dtype)
+    return x, weight, bias, mean.clone(), variance.abs() + 0.5, True

@@ -5,13 +5,16 @@ import subprocess
 from functools import cache
 
 import pytest
-from cuda_support import ROOT
+import torch
+from cuda_support import ROOT, batch_norm_arguments, channels_last, check, mask, real
 
 from codegen.emit.cuda import cuda_files, kernel_names
 from codegen.pipeline import plan_file
 from codegen.spec import read_file, read_text
+from runtime import instances
 from runtime.build import Unit, compile_cuda_report, find_nvcc
 from runtime.build.recipes import Tools, recipe_for
+from runtime.native import instance_source
 
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
 
@@ -24,22 +27,70 @@ def plans():
 
 def launched(plan):
     (text,) = cuda_files(plan).values()
-    return set(re.findall(r'"((?:forward|backward)_\d+ [^"]+)"', text))
+    return set(re.findall(r'"((?:forward|backward)_\d+[ <][^"]+)"', text))
+
+
+def clean_report(source, arch="sm_90", flags=()):
+    report = compile_cuda_report(source, arch, flags)
+    assert "warning" not in report.lower()
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+    return report
 
 
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
 @pytest.mark.parametrize("name", plans())
-def test_kernels_compile_with_no_warning_or_spill(name, tmp_path):
+def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
     plan, source = plans()[name], ROOT / "generated" / "csrc" / f"{name}.cu"
     if not source.exists():
         source = tmp_path / source.name
         source.write_text(cuda_files(plan)[f"csrc/{name}.cu"])
-    report = compile_cuda_report(source)
-    assert "warning" not in report.lower()
-    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+    report = clean_report(source)
     # The stages of a file share one scan kernel.
     names = {"scan" if n.endswith(" scan") else n for n in launched(plan)}
     assert report.count("Compiling entry function") == len(names)
+
+
+def half(*shape):
+    return real(*shape, dtype=torch.bfloat16)
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+CALLS = {
+    "dense": lambda: ("rms_norm", half(3, 64), half(64)),
+    "strided": lambda: ("swiglu", real(3, 64)[:, ::2], real(3, 32)),
+    "select": lambda: ("masked_select", half(64), mask(64)),
+    "short": lambda: ("layer_norm", real(9, 3), real(3), real(3)),
+    "float32": lambda: ("layer_norm", real(3, 64), real(64), real(64)),
+    "float64": lambda: ("softmax", real(3, 64, dtype=torch.float64)),
+    "masked": lambda: ("masked_softmax", real(3, 64), mask(3, 64)),
+    "gather": lambda: ("cross_entropy", half(3, 64), torch.arange(3)),
+    "scatter": lambda: ("segment_sum", half(3, 64), torch.arange(3), 3),
+    "image": lambda: ("batch_norm", *batch_norm_arguments(half(2, 8, 4, 4))),
+    "across": lambda: (
+        "batch_norm",
+        *batch_norm_arguments(channels_last(half(2, 8, 4, 4))),
+    ),
+}
+QUICK = [("dense", 32, "sm_90"), ("strided", 64, "sm_80"), ("select", 32, "sm_90")]
+EVERY = [(call, bits, "sm_90") for call in CALLS for bits in (32, 64)]
+
+
+@pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
+@pytest.mark.parametrize(
+    "call, bits, arch", QUICK + [full(*case) for case in EVERY if case not in QUICK]
+)
+def test_instances_compile_with_all_in_registers(home, call, bits, arch, tmp_path):
+    name, *arguments = CALLS[call]()
+    with instances.override(allows_32_bits=bits == 32, compiles=False) as reached:
+        check(home, name, *arguments)
+    csrc, keys = home(name)._package._native.csrc, [found.key for found in reached]
+    (tmp_path / "instances.cu").write_text(instance_source(csrc / f"{name}.cu", keys))
+    report = clean_report(tmp_path / "instances.cu", arch, [f"-I{csrc}"])
+    assert report.count("Compiling entry function") >= len(keys) > 0
+    assert set(re.findall(r"(\d+) bytes stack frame", report)) == {"0"}
 
 
 def _ptx(text, folder, *flags):
@@ -69,13 +120,15 @@ def test_kernel_names_are_those_in_the_source_that_a_call_can_reach():
         if left_out := launched(plan) - set(kernel_names(plan)):
             idle[name] = left_out
     # In float64 the scatter adds straight to the result, so nothing is copied.
-    assert idle == {"segment_sum": {"forward_1 scalar<double>"}}
+    assert idle == {"segment_sum": {"forward_1<double>"}}
 
 
 def test_a_file_keeps_the_signature_and_the_users_names():
     text = cuda_files(plans()["layer_norm"])["csrc/layer_norm.cu"]
     assert "// opmill::layer_norm(Tensor self, Tensor? weight=None" in text
-    assert all(name in text for name in ("row.invstd", "uniform.eps", "Float weight"))
+    kernel = text[text.index("__global__") : text.index("void forward_0(")]
+    for line in ("Float eps", "invstd[k] =", "weight.load(at)", "result.store(at"):
+        assert line in kernel
     assert not re.search(r"#include.*(torch|ATen|c10)", text)
 
 

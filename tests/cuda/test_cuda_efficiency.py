@@ -4,6 +4,8 @@ import pytest
 import torch
 from cuda_support import channels_last, check, forward, mask, real
 
+pytestmark = pytest.mark.usefixtures("specialised")
+
 DTYPES = [torch.float32, torch.bfloat16]
 MILLION = 1 << 20
 
@@ -62,9 +64,7 @@ def test_columns_move_128_bits_a_lane_side_by_side(home, dtype):
         check(home, "batch_norm", image, real(64), real(64), None, None, True),
     ]
     for report in reports:
-        launches = [launch for launch in report.launches if "columns" in launch.kernel]
-        assert launches
-        for launch in launches:
+        for launch in report.launches:
             assert_frugal(launch)
             most = max(launch.reads.values(), key=lambda t: t.distinct_bytes)
             assert set(most.widths) == {16} and most.coalescing >= 0.95
@@ -83,9 +83,3 @@ def test_a_million_elements_fill_the_device(home, name, rows, transposed):
     assert sweeps and all(launch.grid[0] >= 132 for launch in sweeps)
 
 
-def test_only_a_select_waits_for_the_device(home):
-    x, target = real(5, 40000), torch.arange(5)
-    assert check(home, "cross_entropy", x, target).synchronizations == 0
-    assert check(home, "multi_margin_loss", x[:, :9], target).synchronizations == 0
-    assert check(home, "segment_sum", x[:, :9], target, 5).synchronizations == 0
-    assert forward(home, "masked_select", x[0], x[0] > 0)[1].synchronizations == 1

@@ -1,60 +1,50 @@
 """A load without its guard leaves the values right. Only the emulator can tell."""
 
-import re
+import shutil
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import torch
-from cuda_support import assert_rounded_once, check, forward, mask, misaligned, real
+from cuda_support import assert_rounded_once, check, forward, mask, real
 
 import runtime
-from runtime import emulator
-from runtime.build import INCLUDE_DIRECTORY
+from runtime import instances
 
 DTYPES = [torch.float32, torch.float16]
 
-NO_TAIL_GUARD = ("if (k < live) fetch_one", "fetch_one")
+# The loads of an iteration go on past the row's end, but its arithmetic and stores do not.
+NO_TAIL_GUARD = [
+    ("if (i >= tile.end) break;", "if (i > tile.end) break;"),
+    ("first < tile.end;", "first <= tile.end;"),
+]
 # PyTorch #82927: the scores of a row past the end are guarded, but its mask is not.
-NO_ROW_GUARD_ON_MASK = (
-    "raw[n] = fetch<V, Types>(space.tensor[kOperand], place.offset[kOperand], place.live());",
-    "raw[n] = fetch<V, Types>(space.tensor[kOperand], place.offset[kOperand],"
-    " kSame<V, bool> ? place.count : place.live());",
-)
+NO_ROW_GUARD_ON_MASK = [
+    ("// Pass 0", "mask_packs[0] = mask.load(tile.locate(tile.begin));\n// Pass 0")
+]
 
 
-def with_headers(path, seen):
-    """A file's text, with the headers of the schedules pasted in."""
-
-    def paste(match):
-        if match[1] in seen:
-            return ""
-        seen.add(match[1])
-        return with_headers(INCLUDE_DIRECTORY / match[1], seen)
-
-    text = Path(path).read_text().replace("#pragma once", "")
-    return re.sub(r'#include "(opmill/cuda/(?!platform)\w+\.h)"', paste, text)
+@pytest.fixture(params=[0, 64], ids=["general", "specialised"])
+def cap(request):
+    with instances.override(request.param):
+        yield request.param
 
 
 @pytest.fixture
-def planted(home, tmp_path_factory, monkeypatch):
-    """Inside, an op runs a copy of its generated kernel with one edit."""
+def planted(home, cap, tmp_path, monkeypatch):
+    """Inside, an op runs a copy of its kernels, edited where each text first stands."""
 
     @contextmanager
-    def plant(name, edit):
-        native, load = home(name)._package._native, emulator.load_emulated
-
-        def load_edited(op, source):
-            text, copy = with_headers(source, set()), tmp_path_factory.mktemp("planted")
-            assert text.count(edit[0]) == 1
-            (copy / "planted.cu").write_text(text.replace(*edit))
-            return load(op, copy / "planted.cu")
-
+    def plant(name, edits):
+        native = home(name)._package._native
+        kernels = shutil.copytree(native.csrc, tmp_path / "csrc") / f"{name}.cu"
+        for old, new in edits:
+            assert old in kernels.read_text()
+            kernels.write_text(kernels.read_text().replace(old, new, 1))
         try:
-            with monkeypatch.context() as patch:
-                patch.setattr(emulator, "load_emulated", load_edited)
+            with monkeypatch.context() as patch, instances.override(cap):
+                patch.setattr(native, "csrc", kernels.parent)
                 native.load_emulated(name)
-            yield
+                yield
         finally:
             native.load_emulated(name)
 
@@ -70,23 +60,21 @@ def test_the_comparison_catches_a_second_rounding_to_half(dtype):
         assert_rounded_once(x.sigmoid() * y, exact, torch.float32)
 
 
-def test_a_missing_tail_guard_is_caught(home, planted):
-    ups = [real(4, 12, dtype=dtype) for dtype in DTYPES]
-    for up in ups:
-        check(home, "swiglu", misaligned(up[0]), up)
-    with planted("swiglu", NO_TAIL_GUARD):
-        for up in ups:
-            # Here the stray reads land in `up`, where they are allowed.
-            gate = up.flatten()[1:13]
-            found, _ = forward(home, "swiglu", gate, up)
-            expected = torch.nn.functional.silu(gate.double()) * up
-            torch.testing.assert_close(found, expected.to(up.dtype))
-            with pytest.raises(runtime.KernelFault) as caught:
-                forward(home, "swiglu", misaligned(up[0]), up)
-            assert (caught.value.kind, caught.value.argument) == (
-                "out_of_bounds",
-                "gate",
-            )
+@pytest.mark.parametrize("length", [12, 13])
+def test_a_missing_tail_guard_is_caught(home, planted, length):
+    memory = real(4, length)
+    x, weight = memory[:3], memory[3]
+    check(home, "rms_norm", x.clone(), weight)
+    with planted("rms_norm", NO_TAIL_GUARD):
+        # Here the stray reads land in `weight`, where they are allowed.
+        found, _ = forward(home, "rms_norm", x, weight)
+        expected = torch.nn.functional.rms_norm(x, [length], weight, 1e-6)
+        torch.testing.assert_close(found, expected)
+        with pytest.raises(runtime.KernelFault) as caught:
+            forward(home, "rms_norm", x.clone(), weight)
+        fault = caught.value
+        assert (fault.kind, fault.argument) == ("out_of_bounds", "self")
+        assert fault.offset == x.numel()
 
 
 def test_a_mask_read_for_rows_past_the_end_is_caught(home, planted):

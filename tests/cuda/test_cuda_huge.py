@@ -4,8 +4,16 @@ import pytest
 import torch
 from cuda_support import forward
 
+from runtime import instances
+
 pytestmark = pytest.mark.full
 LIMIT = 2**31
+
+
+@pytest.fixture(autouse=True, params=[0, 64], ids=["general", "specialised"])
+def cap(request):
+    with instances.override(request.param):
+        yield request.param
 
 
 @pytest.mark.parametrize("size", [LIMIT - 1, LIMIT + 4099])
@@ -13,7 +21,7 @@ def test_a_map_reaches_both_ends(home, size):
     x = torch.empty(size, dtype=torch.uint8)
     x[:100] = x[-100:] = torch.arange(100)
     found, report = forward(home, "flip_bits", x, _edge_blocks=2)
-    assert report.launches[0].grid[0] >= size // 2048
+    assert report.launches[0].grid[0] >= size // 4096
     assert torch.equal(found[:100], ~x[:100]) and torch.equal(found[-100:], ~x[-100:])
 
 
@@ -34,13 +42,14 @@ def test_a_reduction_reaches_its_last_row(home, rows):
     assert (total[0], total[-1], first[-1]) == (4096, 2 * 4095 + 101, 4000)
 
 
-def test_a_split_row_is_read_to_its_end(home):
-    x = torch.empty(1, LIMIT + 4099, dtype=torch.int8)
+@pytest.mark.parametrize("size", [LIMIT - 8, LIMIT - 1, LIMIT + 4099, LIMIT + 4096])
+def test_a_split_row_is_read_to_its_end(home, cap, size):
+    x = torch.empty(1, size, dtype=torch.int8)
     _, report = forward(home, "census", x, _edge_blocks=1)
     sweep = report.launches[0]
-    part = 256 * 128 * 8
-    assert sweep.grid[0] == LIMIT // part + 1
-    assert sweep.reads["x"].bytes == part + 4099
+    part = sweep.block[0] * 128 * (8 if cap and size % 8 == 0 else 1)
+    assert sweep.grid[0] == -(-size // part)
+    assert sweep.reads["x"].bytes == part + (size - 1) % part + 1
 
 
 def test_a_select_of_more_than_2_to_the_31_needs_little_scratch(home):

@@ -2,19 +2,17 @@
 
 import pytest
 import torch
-from cuda_support import channels_last, check, forward, kernels, mask, misaligned, real
+from cuda_support import batch_norm_arguments, channels_last, check, forward, kernels, mask, misaligned, real
 
 DTYPES = [torch.float32, torch.float16, torch.float64]
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
-def batch_norm_arguments(x):
-    weight, bias, mean, variance = real(4, x.size(1)).to(x.dtype)
-    return x, weight, bias, mean.clone(), variance.abs() + 0.5, True
+@pytest.fixture(
+    autouse=True, params=["general", pytest.param("specialised", marks=pytest.mark.full)]
+)
+def instance(request):
+    if request.param == "specialised":
+        request.getfixturevalue("specialised")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -30,7 +28,9 @@ def test_rows_of_every_width(home, dtype, length):
 def test_columns_of_every_height(home, dtype, shape):
     report = check(home, "softmax", real(*shape, dtype=dtype), 0)
     wide = dtype == torch.float64
-    assert kernels(report)[0] == ("scalar<double>" if wide else "columns<float>")
+    assert kernels(report)[0] == ("forward_0<double>" if wide else "forward_0<float>")
+    if shape[1] * dtype.itemsize % 32 == 0:
+        assert report.launches[0].reads["self"].coalescing >= 0.95
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -43,15 +43,16 @@ def test_operands_of_one_map_may_each_have_their_own_layout(home, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_parameters_of_another_dtype_stay_in_the_packed_kernels(home, dtype):
+def test_a_parameter_of_another_dtype_leaves_the_kernels_in_float32(home, dtype):
     x, weight = real(9, 72, dtype=torch.float16), real(72, dtype=dtype)
     report = check(home, "rms_norm", x, weight)
-    assert kernels(report) == ["rows<float>", "rows<float>", "columns<float>"]
+    assert kernels(report) == ["forward_0<float>", "backward_0<float>", "backward_1<float>"]
 
 
 def test_a_float64_parameter_makes_the_kernels_compute_in_float64(home):
     x, weight = real(9, 72, dtype=torch.float16), real(72, dtype=torch.float64)
-    assert set(kernels(check(home, "rms_norm", x, weight))) == {"scalar<double>"}
+    launched = kernels(check(home, "rms_norm", x, weight))
+    assert launched and all(name.endswith("<double>") for name in launched)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -77,7 +78,7 @@ def test_a_map_that_keeps_axes_is_split_in_one_launch(home, last):
     x = real(6, 3, 40, 41)
     arguments = batch_norm_arguments(channels_last(x) if last else x)[:-1]
     report = check(home, "batch_norm", *arguments, False)
-    assert kernels(report, "forward") == ["columns<float>" if last else "rows<float>"]
+    assert len(kernels(report, "forward")) == 1
     assert report.launches[0].grid[0] > 3
 
 
@@ -150,3 +151,11 @@ def test_a_result_may_be_the_memory_of_an_argument(home):
 def test_one_row_of_ten_million(home):
     report = check(home, "softmax", real(1, 10_000_000))
     assert report.launches[0].grid[0] >= 132
+
+
+def test_only_a_select_waits_for_the_device(home):
+    x, target = real(5, 40000), torch.arange(5)
+    assert check(home, "cross_entropy", x, target).synchronizations == 0
+    assert check(home, "multi_margin_loss", x[:, :9], target).synchronizations == 0
+    assert check(home, "segment_sum", x[:, :9], target, 5).synchronizations == 0
+    assert forward(home, "masked_select", x[0], x[0] > 0)[1].synchronizations == 1

@@ -6,7 +6,6 @@ import shutil
 import pytest
 from generated_tests_support import generate, passed, run_pytest
 
-from runtime.build import INCLUDE_DIRECTORY
 from runtime.emulator import KernelFault
 from runtime.testing import refusals, values
 from runtime.testing.backends import Backend, thread_count
@@ -61,17 +60,6 @@ def edited(package, folder, file, pattern, replacement):
     assert count
     (copy / file).write_text(text)
     return copy
-
-
-def with_schedules(text, seen):
-    def paste(match):
-        if match[1] in seen:
-            return ""
-        seen.add(match[1])
-        header = (INCLUDE_DIRECTORY / match[1]).read_text().replace("#pragma once", "")
-        return with_schedules(header, seen)
-
-    return re.sub(r'#include "(opmill/cuda/(?!platform)\w+\.h)"', paste, text)
 
 
 @pytest.mark.parametrize(
@@ -129,9 +117,12 @@ def test_a_cpu_kernel_that_is_off_by_1e_4_fails(sound, tmp_path):
 def test_a_missing_tail_guard_fails_though_the_values_stay_right(sound, tmp_path):
     broken = shutil.copytree(sound, tmp_path / "edited")
     kernel = broken / "csrc" / "scaled.cu"
-    text, guard = with_schedules(kernel.read_text(), set()), "if (k < live) fetch_one"
-    assert guard in text
-    kernel.write_text(text.replace(guard, "fetch_one"))
+    # The first of each is that of the forward's loads.
+    text = kernel.read_text()
+    for guard, wrong in ("first < tile.end", "first <= tile.end"), ("i >= ", "i > "):
+        assert guard in text
+        text = text.replace(guard, wrong, 1)
+    kernel.write_text(text)
     with pytest.raises(KernelFault, match="out of bounds"):
         check(broken, values.sizes_around_each_width, "emulated")
 

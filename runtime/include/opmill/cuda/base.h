@@ -1,4 +1,4 @@
-// Small tools that all the schedules use.
+// Small tools that the other headers share.
 #pragma once
 
 #define OPMILL_WITHOUT_HALF_TYPES
@@ -6,22 +6,16 @@
 // The emulator spells this intrinsic as a macro, which would rename math::rsqrt.
 #undef rsqrt
 
-#include "opmill/launch.h"
+#include "opmill/instance.h"
 #include "opmill/scalar.h"
 // After scalar.h, whose functions it calls.
 #include "opmill/reduce.h"
 
 #define OPMILL_DEVICE __device__ __forceinline__
-// One copy serves all callers, which keeps kernels small and quick to compile.
+// One copy serves all callers, which keeps a general instance quick to compile.
 #define OPMILL_OUT_OF_LINE __device__ __attribute__((noinline))
 // Host code runs once a launch, and is compiled for size.
 #define OPMILL_HOST inline __attribute__((cold))
-// Inline on a GPU, where a call would wait for the loads in flight.
-#if defined(OPMILL_EMULATE)
-#define OPMILL_HOT OPMILL_OUT_OF_LINE
-#else
-#define OPMILL_HOT OPMILL_DEVICE
-#endif
 
 namespace opmill::cuda {
 
@@ -32,10 +26,17 @@ using math::detail::kSame;
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffffu;
 
-template <class... Types>
-struct List {
-  static constexpr int kCount = sizeof...(Types);
+template <bool kCondition, class Then, class Else>
+struct Choose {
+  using Type = Then;
 };
+template <class Then, class Else>
+struct Choose<false, Then, Else> {
+  using Type = Else;
+};
+// std::conditional_t, without the time that its header takes to read.
+template <bool kCondition, class Then, class Else>
+using Conditional = typename Choose<kCondition, Then, Else>::Type;
 
 template <class T>
 OPMILL_INLINE constexpr T smaller(T a, T b) {
@@ -52,21 +53,24 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); 
 // The least n with 2^n >= x.
 constexpr int ceil_log2(int64_t x) { return x <= 1 ? 0 : 64 - __builtin_clzll(x - 1); }
 
-// Divides any number below 2^63 by multiplying (Granlund and Montgomery, 1994).
+// Divides by multiplying (Granlund and Montgomery, 1994). The dividend's top bit must be clear.
 struct Divisor {
-  int64_t value;
+  uint64_t value;
   uint64_t multiplier;
+  uint32_t short_multiplier;
   int shift;
 
   static Divisor of(int64_t value) {
-    if (value <= 1) return {1, 0, 0};
+    if (value <= 1) return {1, 0, 0, 0};
     const int shift = ceil_log2(value);
     const __uint128_t excess = (uint64_t(1) << shift) - value;
-    return {value, uint64_t((excess << 64) / uint64_t(value)) + 1, shift};
+    const uint64_t fraction = uint64_t((excess << 64) / uint64_t(value));
+    return {uint64_t(value), fraction + 1, uint32_t(fraction >> 32) + 1, shift};
   }
 
-  OPMILL_DEVICE int64_t divide(int64_t x) const {
-    return int64_t((__umul64hi(x, multiplier) + x) >> shift);
+  OPMILL_DEVICE uint64_t divide(uint64_t x) const { return (__umul64hi(x, multiplier) + x) >> shift; }
+  OPMILL_DEVICE uint32_t divide(uint32_t x) const {
+    return (__umulhi(x, short_multiplier) + x) >> shift;
   }
 };
 

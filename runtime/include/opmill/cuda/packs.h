@@ -1,265 +1,153 @@
-// Loads and stores of packs. Fetching is apart from converting, so that a thread can have the
-// loads of all its operands in flight before it waits for the first.
+// A pack of elements in registers. It keeps the bits that memory holds and converts them at each
+// use, so a thread can have many loads in flight, and a 16-bit row takes half the registers.
 #pragma once
 
-#include "opmill/cuda/elements.h"
-#include "opmill/cuda/space.h"
+#include "opmill/cuda/base.h"
 
 namespace opmill::cuda {
 
-// A pack's elements as memory holds them, one after the other.
-template <class V>
-struct Raw {
-  static constexpr int kWords = sizeof(V) * kPack / 4;
-  uint32_t word[kWords];
+constexpr int kWidestAccess = 16;
 
-  template <int kSize>
-  OPMILL_DEVICE Bits<kSize> get(int k) const {
-    if constexpr (kSize == 8) {
-      return uint64_t(word[2 * k + 1]) << 32 | word[2 * k];
+template <class V>
+constexpr Dtype kNative = kSame<V, bool>     ? Dtype::Bool
+                          : kSame<V, float>  ? Dtype::Float32
+                          : kSame<V, double> ? Dtype::Float64
+                                             : Dtype::Int64;
+
+template <int kBytes>
+using Bits =
+    Conditional<kBytes == 1, uint8_t,
+                Conditional<kBytes == 2, uint16_t, Conditional<kBytes == 4, uint32_t, uint64_t>>>;
+
+// An element of an `any` tensor, in the low bits of a float or double.
+template <class V>
+OPMILL_INLINE V carrying(uint64_t bits) {
+  return math::detail::from_raw_bits<V>(bits);
+}
+
+// clang-format off
+template <class V, Dtype kDtype>
+OPMILL_DEVICE V decode(Bits<item_size(kDtype)> bits) {
+  if constexpr (kDtype == Dtype::Int8) return int8_t(bits);
+  else if constexpr (kDtype == Dtype::Int16) return int16_t(bits);
+  else if constexpr (kDtype == Dtype::Int32) return int32_t(bits);
+  else if constexpr (kDtype == Dtype::Float8E4M3) return widen(Float8E4M3{bits});
+  else if constexpr (kDtype == Dtype::Float8E5M2) return widen(Float8E5M2{bits});
+  else if constexpr (kDtype == Dtype::Float16) return widen(Half{bits});
+  else if constexpr (kDtype == Dtype::BFloat16) return widen(BFloat16{bits});
+  else if constexpr (kDtype == Dtype::Float32) return bit_cast<float>(bits);
+  else if constexpr (kDtype == Dtype::Float64) return V(bit_cast<double>(bits));
+  else return carrying<V>(bits);
+}
+
+template <Dtype kDtype, class V>
+OPMILL_DEVICE Bits<item_size(kDtype)> encode(V x) {
+  if constexpr (kDtype == Dtype::Float8E4M3) return narrow<Float8E4M3>(x).bits;
+  else if constexpr (kDtype == Dtype::Float8E5M2) return narrow<Float8E5M2>(x).bits;
+  else if constexpr (kDtype == Dtype::Float16) return narrow<Half>(x).bits;
+  else if constexpr (kDtype == Dtype::BFloat16) return narrow<BFloat16>(x).bits;
+  else if constexpr (kDtype == Dtype::Float32) return bit_cast<uint32_t>(float(x));
+  else if constexpr (kDtype == Dtype::Float64) return bit_cast<uint64_t>(double(x));
+  else return Bits<item_size(kDtype)>(math::detail::raw_bits(x));
+}
+// clang-format on
+
+// Two 16-bit elements in one word. From sm_80 on, one instruction rounds both.
+template <Dtype kDtype, class V>
+OPMILL_DEVICE uint32_t encode_pair(V low, V high) {
+#if OPMILL_DEVICE_ARCH >= 800
+  if constexpr (kSame<V, float> && (kDtype == Dtype::BFloat16 || kDtype == Dtype::Float16)) {
+    uint32_t word;
+    if constexpr (kDtype == Dtype::BFloat16) {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
     } else {
-      return Bits<kSize>(word[k * kSize / 4] >> k * kSize % 4 * 8);
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    }
+    return word;
+  } else
+#endif
+    return encode<kDtype>(low) | uint32_t(encode<kDtype>(high)) << 16;
+}
+
+// No access is `__restrict__` or `__ldg`, since a result may be the very memory of an argument.
+template <class V, Dtype kDtype, int kCount>
+struct Pack {
+  static constexpr int kSize = item_size(kDtype);
+  static constexpr int kBytes = kCount * kSize;
+  static constexpr int kWords = (kBytes + 3) / 4;
+  using Element = Bits<kSize>;
+
+  uint32_t words[kWords];
+
+  // A pack of one element stands for a broadcast, and gives it for every k.
+  OPMILL_DEVICE V operator[](int k) const {
+    const int byte = k % kCount * kSize;
+    if constexpr (kSize == 8) {
+      return decode<V, kDtype>(uint64_t(words[byte / 4 + 1]) << 32 | words[byte / 4]);
+    } else {
+      return decode<V, kDtype>(Element(words[byte / 4] >> byte % 4 * 8));
     }
   }
 
   // The element must still be zero.
-  template <int kSize>
-  OPMILL_DEVICE void set(int k, Bits<kSize> bits) {
-    word[k * kSize / 4] |= uint32_t(bits) << k * kSize % 4 * 8;
-    if constexpr (kSize == 8) word[2 * k + 1] = uint32_t(bits >> 32);
+  OPMILL_DEVICE void set(int k, Element bits) {
+    words[k * kSize / 4] |= uint32_t(bits) << k * kSize % 4 * 8;
+    if constexpr (kSize == 8) words[2 * k + 1] = uint32_t(bits >> 32);
   }
 
-  // Words [kFirst, kFirst + kCount), in accesses of up to 128 bits.
-  template <int kFirst, int kCount>
-  OPMILL_DEVICE void read_words(const char* address) {
-    if constexpr (kCount == 1) {
-      word[kFirst] = read<uint32_t>(address);
-    } else if constexpr (kCount == 2) {
-      const uint2 two = *reinterpret_cast<const uint2*>(address);
-      word[kFirst] = two.x, word[kFirst + 1] = two.y;
-    } else {
-      const uint4 four = *reinterpret_cast<const uint4*>(address);
-      word[kFirst] = four.x, word[kFirst + 1] = four.y;
-      word[kFirst + 2] = four.z, word[kFirst + 3] = four.w;
-      if constexpr (kCount > 4) read_words<kFirst + 4, kCount - 4>(address + 16);
-    }
-  }
-
-  template <int kFirst, int kCount>
-  OPMILL_DEVICE void write_words(char* address) const {
-    if constexpr (kCount == 1) {
-      write(address, word[kFirst]);
-    } else if constexpr (kCount == 2) {
-      write(address, uint2{word[kFirst], word[kFirst + 1]});
-    } else {
-      write(address, uint4{word[kFirst], word[kFirst + 1], word[kFirst + 2], word[kFirst + 3]});
-      if constexpr (kCount > 4) write_words<kFirst + 4, kCount - 4>(address + 16);
-    }
-  }
-};
-
-template <class V>
-struct Pack {
-  V value[kPack];
-};
-
-// Calls `action.template run<size>()`, for an item size that V reaches.
-template <class V, class Types, int kSize = 1, class Action>
-OPMILL_DEVICE void choose_size(int size, Action action) {
-  if constexpr (kSize == sizeof(V)) {
-    action.template run<kSize>();
-  } else if (Types::template kHasSize<V, kSize> && size == kSize) {
-    if constexpr (Types::template kHasSize<V, kSize>) action.template run<kSize>();
-  } else {
-    choose_size<V, Types, 2 * kSize>(size, action);
-  }
-}
-
-// Stands for the item size of float64 elements, which a Raw<float> holds as float32.
-constexpr int kNarrowed = 0;
-
-template <class V, class Types, class Action>
-OPMILL_DEVICE void choose_size_or_narrow(int size, Action action) {
-  if constexpr (kSame<V, float>) {
-    if (size == sizeof(double)) return action.template run<kNarrowed>();
-  }
-  choose_size<V, Types>(size, action);
-}
-
-template <class V>
-struct FetchElements {
-  Raw<V>& raw;
-  const char* address;
-  Spacing spacing;
-  int live;
-
-  template <int kSize>
-  OPMILL_DEVICE void run() {
-    auto* at = address;
+  static OPMILL_DEVICE Pack of(const V (&values)[kCount]) {
+    Pack pack{};
+    if constexpr (kSize == 2 && kCount > 1) {
 #pragma unroll
-    for (int k = 0; k < kPack; ++k) {
-      if (k < live) fetch_one<kSize>(k, at);
-      at = k + 1 == kQuad ? address + spacing.far : at + spacing.near;
-    }
-  }
-
-  template <int kSize>
-  OPMILL_DEVICE void fetch_one(int k, const char* at) {
-    if constexpr (kSize == kNarrowed) {
-      raw.word[k] = bit_cast<uint32_t>(float(read<double>(at)));
+      for (int k = 0; k < kCount; k += 2) {
+        pack.words[k / 2] = encode_pair<kDtype>(values[k], values[k + 1]);
+      }
     } else {
-      raw.template set<kSize>(k, read<Bits<kSize>>(at));
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) pack.set(k, encode<kDtype>(values[k]));
     }
+    return pack;
   }
-};
 
-template <class V>
-struct FetchVectors {
-  Raw<V>& raw;
-  const char* address;
-  int64_t far;
-  Reach reach;
-  int live;
-
-  template <int kSize>
-  OPMILL_DEVICE void run() {
-    if (reach == Reach::Same) return raw.template set<kSize>(0, read<Bits<kSize>>(address));
-    if constexpr (kSize <= 2) {
-      if (reach == Reach::Whole && live == kPack) {
-        return raw.template read_words<0, 2 * kSize>(address);
+  // The address is aligned to the pack, or to 128 bits if that is less.
+  static OPMILL_DEVICE Pack load(const void* address) {
+    Pack pack;
+    if constexpr (kBytes <= 4) {
+      pack.words[0] = *static_cast<const Bits<kBytes>*>(address);
+    } else if constexpr (kBytes == 8) {
+      const uint2 two = *static_cast<const uint2*>(address);
+      pack.words[0] = two.x, pack.words[1] = two.y;
+    } else {
+#pragma unroll
+      for (int n = 0; n < kWords; n += 4) {
+        const uint4 four = static_cast<const uint4*>(address)[n / 4];
+        pack.words[n] = four.x, pack.words[n + 1] = four.y;
+        pack.words[n + 2] = four.z, pack.words[n + 3] = four.w;
       }
     }
-    raw.template read_words<0, kSize>(address);
-    if (live == kPack) raw.template read_words<kSize, kSize>(address + far);
-  }
-};
-
-template <class V, class Types>
-OPMILL_OUT_OF_LINE Raw<V> fetch_apart(const char* address, Spacing spacing, int size, int live) {
-  Raw<V> raw{};
-  choose_size_or_narrow<V, Types>(size, FetchElements<V>{raw, address, spacing, live});
-  return raw;
-}
-
-// Reads the first `live` elements of a pack, and no other byte.
-template <class V, class Types>
-OPMILL_HOT Raw<V> fetch(const Tensor& tensor, int64_t offset, int live) {
-  Raw<V> raw{};
-  const Reach reach = tensor.reach;
-  if (live == 0 || reach == Reach::Absent) return raw;
-  const char* address = tensor.data + offset;
-  if (reach == Reach::Apart || (reach != Reach::Same && live % kQuad != 0)) {
-    return fetch_apart<V, Types>(address, tensor.spacing, tensor.item_size, live);
-  }
-  choose_size<V, Types>(tensor.item_size,
-                        FetchVectors<V>{raw, address, tensor.spacing.far, reach, live});
-  return raw;
-}
-
-template <class V>
-struct DecodePack {
-  Pack<V>& pack;
-  const Raw<V>& raw;
-
-  template <Dtype kDtype>
-  OPMILL_DEVICE void run() {
-#pragma unroll
-    for (int k = 0; k < kPack; ++k) {
-      pack.value[k] = decode<V, kDtype>(raw.template get<sizeof(BitsOf<kDtype>)>(k));
-    }
-  }
-};
-
-template <class V, class Types>
-OPMILL_HOT Pack<V> unpack(const Tensor& tensor, const Raw<V>& raw) {
-  Pack<V> pack;
-  Types::template choose<V>(tensor.dtype, DecodePack<V>{pack, raw});
-  if (tensor.reach == Reach::Same) {
-#pragma unroll
-    for (int k = 1; k < kPack; ++k) pack.value[k] = pack.value[0];
-  }
-  return pack;
-}
-
-template <class V>
-struct EncodePack {
-  Raw<V>& raw;
-  const Pack<V>& pack;
-
-  template <Dtype kDtype>
-  OPMILL_DEVICE void run() {
-#pragma unroll
-    for (int k = 0; k < kPack; ++k) {
-      raw.template set<sizeof(BitsOf<kDtype>)>(k, encode<kDtype>(pack.value[k]));
-    }
-  }
-};
-
-template <class V>
-struct PutElements {
-  const Raw<V>& raw;
-  char* address;
-  Spacing spacing;
-  int live;
-
-  template <int kSize>
-  OPMILL_DEVICE void run() {
-    auto* at = address;
-#pragma unroll
-    for (int k = 0; k < kPack; ++k) {
-      if (k < live) put_one<kSize>(k, at);
-      at = k + 1 == kQuad ? address + spacing.far : at + spacing.near;
-    }
+    return pack;
   }
 
-  template <int kSize>
-  OPMILL_DEVICE void put_one(int k, char* at) {
-    if constexpr (kSize == kNarrowed) {
-      write(at, double(bit_cast<float>(raw.word[k])));
+  OPMILL_DEVICE void store(void* address) const {
+    if constexpr (kBytes <= 4) {
+      *static_cast<Bits<kBytes>*>(address) = Bits<kBytes>(words[0]);
+    } else if constexpr (kBytes == 8) {
+      write(static_cast<uint2*>(address), {words[0], words[1]});
     } else {
-      write(at, raw.template get<kSize>(k));
-    }
-  }
-};
-
-template <class V>
-struct PutVectors {
-  const Raw<V>& raw;
-  char* address;
-  int64_t far;
-  Reach reach;
-  int live;
-
-  template <int kSize>
-  OPMILL_DEVICE void run() {
-    if constexpr (kSize <= 2) {
-      if (reach == Reach::Whole && live == kPack) {
-        return raw.template write_words<0, 2 * kSize>(address);
+#pragma unroll
+      for (int n = 0; n < kWords; n += 4) {
+        write(static_cast<uint4*>(address) + n / 4,
+              {words[n], words[n + 1], words[n + 2], words[n + 3]});
       }
     }
-    raw.template write_words<0, kSize>(address);
-    if (live == kPack) raw.template write_words<kSize, kSize>(address + far);
+  }
+
+ private:
+  // Assigned from braces, a vector would be stored member by member.
+  template <class Vector>
+  static OPMILL_DEVICE void write(Vector* address, Vector value) {
+    *address = value;
   }
 };
-
-template <class V, class Types>
-OPMILL_OUT_OF_LINE void put_apart(Raw<V> raw, char* address, Spacing spacing, int size, int live) {
-  choose_size_or_narrow<V, Types>(size, PutElements<V>{raw, address, spacing, live});
-}
-
-// Writes the first `live` elements of a pack, and no other byte.
-template <class V, class Types>
-OPMILL_HOT void put(const Tensor& tensor, int64_t offset, int live, const Pack<V>& pack) {
-  const Reach reach = tensor.reach;
-  if (live == 0 || reach == Reach::Absent) return;
-  Raw<V> raw{};
-  Types::template choose<V>(tensor.dtype, EncodePack<V>{raw, pack});
-  char* address = tensor.data + offset;
-  if (reach < Reach::Quads || live % kQuad != 0) {
-    return put_apart<V, Types>(raw, address, tensor.spacing, tensor.item_size, live);
-  }
-  choose_size<V, Types>(tensor.item_size,
-                        PutVectors<V>{raw, address, tensor.spacing.far, reach, live});
-}
 
 }  // namespace opmill::cuda

@@ -1,41 +1,37 @@
-// The numbers that shape grids and blocks. They follow published kernels; none was tuned on a GPU.
+// The numbers that apply once a call's dtypes and sizes are known. They follow published kernels,
+// and none was tuned on a GPU. Those that need only the formula are in passes/schedule_cuda.py.
 #pragma once
-
-#include <cstdint>
 
 namespace opmill::cuda::tuning {
 
+// The block of a select, and of a kernel whose threads lie across the rows.
 constexpr int kThreads = 256;
-// Blocks of several short rows have this many.
+// A block of several short rows.
 constexpr int kFewThreads = 128;
+// Neighbouring threads along a row cover at least this many elements, or fill a warp.
+constexpr int kAdjacentElements = 64;
 
-struct RowLanes {
-  int64_t most_turns;
-  int lanes;
-};
+// Where threads lie across the rows: how many lie side by side at the least,
+constexpr int kAdjacentRows = 32;
+constexpr int kAdjacentRowsInMerge = 8;
+// and how many packs each takes before a row gets another thread.
+constexpr int kPacksAcross = 4;
 
-// The threads that share a row, by its number of packs. A longer row gets kThreads.
-constexpr RowLanes kRowLanes[] = {
-    {1, 1},    {2, 2},    {4, 4},     {8, 8},      {16, 16},
-    {128, 32}, {256, 64}, {512, 128}, {1024, 256}, {2048, 512},
-};
+// The registers for the packs that a thread holds, and for the values of the rows that it takes
+// together. A block's folds must also fit 48 KiB of shared memory.
+constexpr int kHeldWords = 72;
+constexpr int kRowWordsAcross = 48;
 
-// Where lanes lie along the kept side: the units side by side in a tile, at the least.
-constexpr int kColumnUnits = 32;
-constexpr int kMergeUnits = 8;
-// A short column gets a thread for so many of its elements.
-constexpr int kColumnTurns = 4;
+// The most packs that a thread adds in one chain. It bounds the rounding error of a sum.
+constexpr int kLongestChain = 128;
+// The fewest packs over which a map shares the work that it does once a row.
+constexpr int kPacksPerRowStep = 4;
 
-// The turns of a thread, at the most. For a reduction this bounds a sum's rounding error.
-constexpr int kFlatTurns = 1;
-constexpr int kMapTurns = 4;
-constexpr int kReductionTurns = 128;
-
-// With fewer tiles than multiprocessors, rows are split into this many blocks for each of them,
+// With fewer blocks than multiprocessors, rows are split into this many blocks for each of them,
 constexpr int kBlocksPerMultiprocessor = 4;
-// provided that each would get so many elements, or that a thread would have so many turns.
+// if each would get this many elements, or if a thread has this many times its usual packs.
 constexpr int kElementsWorthSplitting = 4096;
-constexpr int kTurnsWorthSplitting = 16;
+constexpr int kLoadWorthSplitting = 4;
 
 // A select has at most this many blocks, and a counter for each.
 constexpr int kSelectParts = 16384;
