@@ -20,7 +20,7 @@ from codegen.emit.tree import TreeError, stale_files, write_tree
 from codegen.errors import SpecError, suggestion
 from codegen.loading import cached_package, import_package
 from codegen.pipeline import plan_file
-from codegen.plan.describe import counted, explain
+from codegen.plan.describe import counted, explain, explain_passes
 from codegen.plan.model import Plan
 from codegen.slips import find_slips
 from codegen.spec import read_file
@@ -107,15 +107,16 @@ def _test(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> int:
+    describe = explain_passes if options.passes else explain
     if options.op.endswith((".yaml", ".yml")):
-        print("\n\n\n".join(map(explain, _plans(Path(options.op)))))
+        print("\n\n\n".join(map(describe, _plans(Path(options.op)))))
         return 0
     plans = {plan.op.name: plan for plan in _plans(options.file)}
     name = options.op.rpartition("::")[2].replace(".", "_")
     if name not in plans:
         hint = suggestion(name, plans) or f"; it has {', '.join(plans)}"
         raise CommandError(f"{options.file} has no op `{options.op}`{hint}")
-    print(explain(plans[name]))
+    print(describe(plans[name]))
     return 0
 
 
@@ -243,9 +244,11 @@ def _parser() -> argparse.ArgumentParser:
     wheel = add("wheel", _wheel, summary, out="the wheel's folder (default: dist)")
     wheel.add_argument("--name", help="the package's name (default: the namespace)")
     wheel.add_argument("--version", default="0.1.0", help="(default: 0.1.0)")
-    summary = "show an op's stages, passes over memory and saved tensors"
-    add("explain", _explain, summary).add_argument(
-        "op", metavar="OP", help="the op; with FILE alone, every op"
+    summary = "show an op's stages, their schedules, and its saved tensors"
+    plan = add("explain", _explain, summary)
+    plan.add_argument("op", metavar="OP", help="the op; with FILE alone, every op")
+    plan.add_argument(
+        "--passes", action="store_true", help="first list the graph after each pass"
     )
     add(
         "doctor", _doctor, "say which tools were found, and what is missing", file=False

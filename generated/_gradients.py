@@ -302,54 +302,30 @@ def _gradients_multi_margin_loss(
             )
             value_2 = value + self_2
             value_3 = frame.arange("C") == target_2
-            value_4 = scalars.as_float(p) == 2.0
-            if not value_4:
-                if weight is None:
-                    value_5 = frame.load_result(0, grad_result)
-                else:
-                    value_5 = frame.tensor(0.0)
-                if weight is not None:
-                    grad_result_3 = frame.load_result(0, grad_result)
-                    value_6 = frame.gather(
-                        frame.spread(frame.load("weight", weight), "C"),
-                        {"C": target_2},
-                        guarded=True,
-                    )
-                    value_7 = grad_result_3 * value_6
-                else:
-                    value_7 = frame.tensor(0.0)
-                value_9 = (value_5 + value_7) / scalars.as_float(frame.size("C"))
+            grad_result_2 = frame.load_result(0, grad_result)
+            if weight is None:
+                value_5 = grad_result_2
             else:
-                value_9 = frame.tensor(0.0)
-            if value_4:
-                if weight is None:
-                    value_10 = frame.load_result(0, grad_result)
-                else:
-                    value_10 = frame.tensor(0.0)
-                if weight is not None:
-                    grad_result_5 = frame.load_result(0, grad_result)
-                    value_11 = frame.gather(
-                        frame.spread(frame.load("weight", weight), "C"),
-                        {"C": target_2},
-                        guarded=True,
-                    )
-                    value_12 = grad_result_5 * value_11
-                else:
-                    value_12 = frame.tensor(0.0)
-                value_13 = (value_10 + value_12) / scalars.as_float(frame.size("C"))
+                value_4 = frame.gather(
+                    frame.spread(frame.load("weight", weight), "C"),
+                    {"C": target_2},
+                    guarded=True,
+                )
+                value_5 = grad_result_2 * value_4
+            value_6 = value_5 / scalars.as_float(frame.size("C"))
+            if not scalars.as_float(p) == 2.0:
+                value_8 = value_6
+            else:
                 hinge = torch.where(value_3, 0.0, torch.relu(value_2))
-                value_14 = value_13 * hinge
-            else:
-                value_14 = frame.tensor(0.0)
-            value_15 = torch.where(
-                value_2 <= 0.0,
-                0.0,
-                torch.where(value_3, 0.0, value_9 + value_14 + value_14),
+                value_7 = value_6 * hinge
+                value_8 = value_7 + value_7
+            value_9 = torch.where(
+                value_2 <= 0.0, 0.0, torch.where(value_3, 0.0, value_8)
             )
-            value_16 = torch.where(
-                value_3, -value_15.sum(frame.dims("C"), keepdim=True), 0.0
+            value_10 = value_9 + torch.where(
+                value_3, -value_9.sum(frame.dims("C"), keepdim=True), 0.0
             )
-            gradients["self"] = frame.gradient("self", value_15 + value_16)
+            gradients["self"] = frame.gradient("self", value_10)
         if frame.wants("weight"):
             if weight is not None:
                 target_2 = frame.load("target", target)
@@ -386,62 +362,32 @@ def _gradients_multi_margin_loss(
             )
             value_2 = value + self_2
             value_3 = frame.arange("C") == target_2
-            value_4 = scalars.as_float(p) == 2.0
-            if not value_4:
-                if weight is None:
-                    value_6 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                else:
-                    value_6 = frame.tensor(0.0)
-                if weight is not None:
-                    value_7 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                    value_8 = frame.gather(
-                        frame.spread(frame.load("weight", weight), "C"),
-                        {"C": target_2},
-                        guarded=True,
-                    )
-                    value_9 = value_7 * value_8
-                else:
-                    value_9 = frame.tensor(0.0)
-                value_11 = (value_6 + value_9) / scalars.as_float(frame.size("C"))
+            value_4 = frame.load_result(0, grad_result) / scalars.as_float(
+                frame.size("N")
+            )
+            if weight is None:
+                value_6 = value_4
             else:
-                value_11 = frame.tensor(0.0)
-            if value_4:
-                if weight is None:
-                    value_13 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                else:
-                    value_13 = frame.tensor(0.0)
-                if weight is not None:
-                    value_14 = frame.load_result(0, grad_result) / scalars.as_float(
-                        frame.size("N")
-                    )
-                    value_15 = frame.gather(
-                        frame.spread(frame.load("weight", weight), "C"),
-                        {"C": target_2},
-                        guarded=True,
-                    )
-                    value_16 = value_14 * value_15
-                else:
-                    value_16 = frame.tensor(0.0)
-                value_17 = (value_13 + value_16) / scalars.as_float(frame.size("C"))
+                value_5 = frame.gather(
+                    frame.spread(frame.load("weight", weight), "C"),
+                    {"C": target_2},
+                    guarded=True,
+                )
+                value_6 = value_4 * value_5
+            value_7 = value_6 / scalars.as_float(frame.size("C"))
+            if not scalars.as_float(p) == 2.0:
+                value_9 = value_7
+            else:
                 hinge = torch.where(value_3, 0.0, torch.relu(value_2))
-                value_18 = value_17 * hinge
-            else:
-                value_18 = frame.tensor(0.0)
-            value_19 = torch.where(
-                value_2 <= 0.0,
-                0.0,
-                torch.where(value_3, 0.0, value_11 + value_18 + value_18),
+                value_8 = value_7 * hinge
+                value_9 = value_8 + value_8
+            value_10 = torch.where(
+                value_2 <= 0.0, 0.0, torch.where(value_3, 0.0, value_9)
             )
-            value_20 = torch.where(
-                value_3, -value_19.sum(frame.dims("C"), keepdim=True), 0.0
+            value_11 = torch.where(
+                value_3, -value_10.sum(frame.dims("C"), keepdim=True), 0.0
             )
-            gradients["self"] = frame.gradient("self", value_19 + value_20)
+            gradients["self"] = frame.gradient("self", value_10 + value_11)
         if frame.wants("weight"):
             if weight is not None:
                 target_2 = frame.load("target", target)
@@ -477,54 +423,28 @@ def _gradients_multi_margin_loss(
         )
         value_2 = value + self_2
         value_3 = frame.arange("C") == target_2
-        value_4 = scalars.as_float(p) == 2.0
-        if not value_4:
-            if weight is None:
-                value_5 = frame.load_result(0, grad_result)
-            else:
-                value_5 = frame.tensor(0.0)
-            if weight is not None:
-                grad_result_3 = frame.load_result(0, grad_result)
-                value_6 = frame.gather(
-                    frame.spread(frame.load("weight", weight), "C"),
-                    {"C": target_2},
-                    guarded=True,
-                )
-                value_7 = grad_result_3 * value_6
-            else:
-                value_7 = frame.tensor(0.0)
-            value_9 = (value_5 + value_7) / scalars.as_float(frame.size("C"))
+        grad_result_2 = frame.load_result(0, grad_result)
+        if weight is None:
+            value_5 = grad_result_2
         else:
-            value_9 = frame.tensor(0.0)
-        if value_4:
-            if weight is None:
-                value_10 = frame.load_result(0, grad_result)
-            else:
-                value_10 = frame.tensor(0.0)
-            if weight is not None:
-                grad_result_5 = frame.load_result(0, grad_result)
-                value_11 = frame.gather(
-                    frame.spread(frame.load("weight", weight), "C"),
-                    {"C": target_2},
-                    guarded=True,
-                )
-                value_12 = grad_result_5 * value_11
-            else:
-                value_12 = frame.tensor(0.0)
-            value_13 = (value_10 + value_12) / scalars.as_float(frame.size("C"))
+            value_4 = frame.gather(
+                frame.spread(frame.load("weight", weight), "C"),
+                {"C": target_2},
+                guarded=True,
+            )
+            value_5 = grad_result_2 * value_4
+        value_6 = value_5 / scalars.as_float(frame.size("C"))
+        if not scalars.as_float(p) == 2.0:
+            value_8 = value_6
+        else:
             hinge = torch.where(value_3, 0.0, torch.relu(value_2))
-            value_14 = value_13 * hinge
-        else:
-            value_14 = frame.tensor(0.0)
-        value_15 = torch.where(
-            value_2 <= 0.0,
-            0.0,
-            torch.where(value_3, 0.0, value_9 + value_14 + value_14),
+            value_7 = value_6 * hinge
+            value_8 = value_7 + value_7
+        value_9 = torch.where(value_2 <= 0.0, 0.0, torch.where(value_3, 0.0, value_8))
+        value_10 = value_9 + torch.where(
+            value_3, -value_9.sum(frame.dims("C"), keepdim=True), 0.0
         )
-        value_16 = torch.where(
-            value_3, -value_15.sum(frame.dims("C"), keepdim=True), 0.0
-        )
-        gradients["self"] = frame.gradient("self", value_15 + value_16)
+        gradients["self"] = frame.gradient("self", value_10)
     if frame.wants("weight"):
         if weight is not None:
             target_2 = frame.load("target", target)

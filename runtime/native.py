@@ -48,16 +48,12 @@ def binding_units(csrc: Path, sources: Sequence[Path]) -> list[Unit]:
     return units
 
 
-def _cpu_support() -> list[Unit]:
-    return [Unit(source, "cpu") for source in sorted(_RUNTIME.glob("cpu/*.cpp"))]
-
-
 def build_op(csrc: Path, op: str, isa: str | None = None) -> Path:
     units = [
         Unit(csrc / f"{op}.cpu.cpp", "cpu"),
         Unit(csrc / f"{op}.op.cpp", "plain", ("-O1", "-fno-math-errno")),
     ]
-    return build_library(op, units + _cpu_support(), with_torch=False, isa=isa)
+    return build_library(op, units, with_torch=False, isa=isa)
 
 
 class NativeLibrary(Loader):
@@ -112,7 +108,6 @@ class NativeLibrary(Loader):
                 else:
                     cpu = back_end == "cpu"
                     units = [Unit(source, "cpu" if cpu else "cuda", flags)]
-                    units += _cpu_support() if cpu else []
                     library = CDLL(str(build_library(name, units, with_torch=False)))
         except (BuildError, OSError) as error:
             if instances.policy().reached is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from codegen.emit.cpp_body import ATOM, TYPES, Body, fold_name
-from codegen.emit.render import render
+from codegen.emit.render import render_part
 from codegen.formula.expand import expand
 from codegen.formula.integers import LEAST, MOST
 from codegen.ir import build
@@ -33,7 +33,7 @@ class Update:
 def fold_structs(stages: Iterable[Stage]) -> str:
     """The definitions of the folds that these stages use."""
     used: dict[tuple[Fold, Kind], None] = {}
-    for stage in (form for each in stages for form in (each, each.in_cache) if form):
+    for stage in stages:
         steps = (*stage.rows, *stage.passes)
         loops = find(Loop, (v for step in steps for e in step for v in e.values))
         used |= {(slot.fold, slot.kind): None for slot in stage.slots if slot.fold}
@@ -51,7 +51,7 @@ def fold_struct(fold: Fold, kind: Kind) -> str:
         **{f"a_{name}": _variable(name, own) for name, own in kinds.items()},
         **{f"b_{name}": _variable(f"other.{name}", own) for name, own in kinds.items()},
     }
-    return render(
+    return render_part(
         "fold.j2",
         fold=fold,
         name=fold_name(fold, kind),
@@ -81,6 +81,7 @@ def _update(fold: Fold, formulas: Formulas, known: Mapping[str, Node]) -> Update
     values = dict(
         zip(found, expand(list(found.values()), {}, lambda row: True), strict=True)
     )
+    names: dict[Node, str]
     names = {n: f"batch_{n.field}" for n in find(Reduce, values.values())}
     if len(values) > 1:
         names |= {v: f"new_{n}" if n in fold.identity else n for n, v in values.items()}

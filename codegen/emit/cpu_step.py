@@ -111,7 +111,10 @@ class StepWriter(Body):
         self.step(step)
         used = {_label(self.stage.operands[number]) for number in self.uses}
         for number in self.schedule.prefetched if self.is_pass else ():
-            label, tensor = _label(self.stage.operands[number]), self.outer.tensors[number]
+            label, tensor = (
+                _label(self.stage.operands[number]),
+                self.outer.tensors[number],
+            )
             source = f"{tensor.name}.ahead(tile, {number_literal(label in used)})"
             self.prefetched.append(self._local(f"next_{label}", "auto", source))
         return self
@@ -193,7 +196,9 @@ class StepWriter(Body):
         return f"{self._reach(node.number)}.{method}({arguments})"
 
     def leaf_name(self, node: Node) -> str | None:
-        return _label(self.stage.operands[node.number]) if isinstance(node, Load) else None
+        return (
+            _label(self.stage.operands[node.number]) if isinstance(node, Load) else None
+        )
 
     def loop_options(self, loop: Node, count: str) -> list[str]:
         if loop not in self.schedule.chained:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import codegen.ir  # SHIM
 from codegen.emit.cpp_body import TYPES, fold_type
+from codegen.emit.cpp_folds import fold_structs
 from codegen.emit.cpp_text import comment, identifier
 from codegen.emit.cuda_steps import Names, StepView, step_view
 from codegen.emit.render import render
@@ -51,6 +51,7 @@ def cuda_files(plan: Plan) -> dict[str, str]:
         "cuda/op.cu.j2",
         signature=comment(plan.op.entry.signature.text.value),
         types=TYPES,
+        folds=fold_structs(plan.stages),
         stages=[_stage_view(stage, name, plan) for stage, name in plan.stages.items()],
     )
     return {f"csrc/{plan.op.name}.cu": text}
@@ -117,9 +118,7 @@ def _uniform(chosen: Schedule, names: Names, number: int) -> Variable:
 
 
 def _slot_type(slot: Slot) -> str:
-    if slot.fold:
-        return fold_type(slot.fold, slot.input_kind or slot.kind)
-    return TYPES[slot.kind]
+    return fold_type(slot.fold, slot.kind) if slot.fold else TYPES[slot.kind]
 
 
 def _is_idle_copy(stage: Stage, plan: Plan, real: str) -> bool:

@@ -41,6 +41,7 @@ class Schedule:
 
     # What the loops run: the stage, or its equal for rows that stay in the cache.
     stage: Stage
+    splits_folds: bool
     lanes: Lanes
     passes: tuple[PassSchedule, ...]
     pointwise: bool
@@ -64,6 +65,8 @@ class Schedule:
 
         unrolls = ", ".join(str(own.unroll) for own in self.passes)
         lines = [f"lanes {_LANES[self.lanes]}", f"passes unrolled {unrolls}"]
+        if self.splits_folds:
+            lines.append("splits its folds into simpler passes")
         if self.interchanged:
             lines.append("finds an index once for all rows")
         if self.remembered:
@@ -76,11 +79,13 @@ class Schedule:
 
 
 def schedule(stage: Stage) -> Schedule:
-    stage = stage.in_cache or stage
+    splits_folds, stage = stage.in_cache is not None, stage.in_cache or stage
     actions = [effect.action for step in stage.passes for effect in step]
     interchanged = _shares_index(stage)
     walked = _walked(stage, stage.passes)
-    packed = frozenset(n for n, axes in walked.items() if axes and axes <= {*stage.kept})
+    packed = frozenset(
+        n for n, axes in walked.items() if axes and axes <= {*stage.kept}
+    )
     lanes: Lanes = "AcrossRows" if packed else "Innermost"
     if "spread" in actions or (stage.in_order and not stage.kept):
         lanes, packed = "AlongRows", frozenset()
@@ -89,6 +94,7 @@ def schedule(stage: Stage) -> Schedule:
     shared = frozenset(n for n, axes in across.items() if axes.isdisjoint(stage.kept))
     return Schedule(
         stage,
+        splits_folds,
         lanes,
         _passes(stage),
         pointwise=stage.kind == "map",
@@ -153,14 +159,18 @@ def _shares_index(stage: Stage) -> bool:
         return False
     _, *indices = stage.passes[0][0].values
     used = list(walk(indices))
-    axes = {a for n in used if isinstance(n, Load) for a in stage.operands[n.number].axes}
+    axes = {
+        a for n in used if isinstance(n, Load) for a in stage.operands[n.number].axes
+    }
     by_row = any(isinstance(node, SlotValue) for node in used)
     return len(indices) == 1 and not by_row and axes.isdisjoint(stage.kept)
 
 
 def _matches(stage: Stage) -> frozenset[Node]:
     def is_position(node: Node) -> bool:
-        return isinstance(node, Load) and stage.operands[node.number].access == "position"
+        return (
+            isinstance(node, Load) and stage.operands[node.number].access == "position"
+        )
 
     return frozenset(
         node

@@ -12,6 +12,7 @@ from codegen.ir.graph import Node, walk
 from codegen.ir.kernel_nodes import Load
 from codegen.ir.listing import listing
 from codegen.ir.show import show
+from codegen.passes import schedule_cpu, schedule_cuda
 from codegen.passes.draft import Draft
 from codegen.passes.order import drafts
 from codegen.plan.model import Plan, PlannedPath, Program, Repeat, Stage, Step
@@ -84,6 +85,9 @@ def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
             if number < len(stage.passes):
                 label = f"pass {number + 1}"
                 yield f"    {label:<10}{_step(stage, stage.passes[number])}".rstrip()
+        yield f"    {'CPU':<10}{'; '.join(schedule_cpu.schedule(stage).describe())}"
+        cuda = schedule_cuda.schedule(stage, plan.op)
+        yield f"    {'CUDA':<10}{'; '.join(cuda.describe())}"
         yield from (
             f"    {'slow':<10}{describe_repeat(plan.op, r)}" for r in stage.repeats
         )

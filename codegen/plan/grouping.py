@@ -144,7 +144,8 @@ class Grouping:
         alike = (
             group
             for group in (self.groups if node.shares_stage else ())
-            if (group.kind, group.kept, group.looped, group.order, group.reverse) == space
+            if (group.kind, group.kept, group.looped, group.order, group.reverse)
+            == space
             and self.admits(group, node.args)
         )
         group = next(alike, Group(*space))

@@ -15,17 +15,96 @@ namespace opmill::kernels {
 using Int = int64_t;
 using Bool = bool;
 
+template <class Float>
+struct Moments {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float count = Float(0.0);
+  Float mean = Float(0.0);
+  Float squares = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    const Float new_mean = batch_total / Float(Real(kCount));
+    const Float new_squares = pairwise<kCount>(
+        [&](int i) OPMILL_INLINE_LAMBDA {
+          const Float difference = xs[i] - new_mean;
+          return difference * difference;
+        },
+        [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({Float(Real(kCount)), new_mean, new_squares});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Moments next = *this;
+    next.add(inputs...);
+    count = math::where(live, next.count, count);
+    mean = math::where(live, next.mean, mean);
+    squares = math::where(live, next.squares, squares);
+  }
+  OPMILL_INLINE void merge(const Moments& other) {
+    const Float new_count = count + other.count;
+    const Float share = other.count / math::maximum(new_count, Float(1.0));
+    const Float gap = other.mean - mean;
+    const Float moved = gap * share;
+    const Float blend = mean * (Float(1.0) - share) + other.mean * share;
+    const Float new_mean = math::where(math::isfinite(gap), mean + moved, blend);
+    const Float new_squares = squares + other.squares + moved * count * gap;
+    *this = {new_count, new_mean, new_squares};
+  }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    count = change(from.count);
+    mean = change(from.mean);
+    squares = change(from.squares);
+  }
+};
+
+template <class Float>
+struct Sum {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float total = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({batch_total});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Sum next = *this;
+    next.add(inputs...);
+    total = math::where(live, next.total, total);
+  }
+  OPMILL_INLINE void merge(const Sum& other) { *this = {total + other.total}; }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    total = change(from.total);
+  }
+  OPMILL_INLINE Float result() const { return total; }
+};
+
 // forward_0 reduces [N, S] for each of [C].
 template <class Float>
 struct Forward0 {
   using Real = Float;
-  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Folds = cuda::Folds<Moments<Float>>;
   using Large = cuda::Operands<0, 7>;  // out, input
   using Held = cuda::Operands<7>;      // input
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 10,
-                                               .passes = 3,
-                                               .folding_passes = 2,
+                                               .passes = 2,
+                                               .folding_passes = 1,
                                                .kept_words = 4,
                                                .keeps_axes = true,
                                                .one_dimension = false,
@@ -38,8 +117,8 @@ struct Forward0 {
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
-    batch_norm_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Float size_N_S,
-                         Float constant, Float eps) {
+    batch_norm_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Bool flag,
+                         Float constant, Float eps, Float size_N_S) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> out(tile);
@@ -56,15 +135,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_bias = bias.present();
   const Bool has_saved_0 = saved_0.present();
   const Bool has_saved_1 = saved_1.present();
-  cuda::PerRow<Tile, Sum<Float>> sum;
-  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Moments<Float>> moments;
   cuda::PerRow<Tile, Float> mu;
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> value_2;
   typename decltype(input)::Pack input_packs[Tile::kUnroll];
 
-  // Pass 0 gives sum.
+  // Pass 0 gives moments.
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
 #pragma unroll
@@ -78,49 +156,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
+      Float moments_terms[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        sum_terms[k] = input_packs[u][k];
+        moments_terms[k] = input_packs[u][k];
       }
-      sum.add(sum_terms);
+      moments.add(moments_terms);
     }
   }
-  if (!tile.reduce(0, sum)) return;
-
-  if (tile.has_row()) {
-#pragma unroll
-    for (int k = 0; k < Tile::kRows; ++k) {
-      mu[k] = sum[k].result() / size_N_S;
-    }
-  }
-
-  // Pass 1 gives sum_2.
-#pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
-    if (!tile.holds_row()) {
-#pragma unroll
-      for (int u = 0; u < Tile::kUnroll; ++u) {
-        const Index i = first + u * tile.threads;
-        if (i >= tile.end) break;
-        const auto at = tile.locate(i);
-        input_packs[u] = input.load(at);
-      }
-    }
-#pragma unroll
-    for (int u = 0; u < Tile::kUnroll; ++u) {
-      const Index i = first + u * tile.threads;
-      if (i >= tile.end) break;
-      Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float difference = input_packs[u][k] - mu[k];
-        sum_2_terms[k] = difference * difference;
-      }
-      sum_2.add(sum_2_terms);
-    }
-  }
-  if (!tile.reduce(1, sum_2)) return;
+  if (!tile.reduce(0, moments)) return;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -128,16 +172,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     const auto bias_pack = bias.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      const Float variance = sum_2[k].result() / constant;
+      const Float variance = moments[k].squares / constant;
+      mu[k] = math::where(flag, moments[k].mean, Float(kNan));
       invstd[k] = math::rsqrt(variance + eps);
       value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
       value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
     }
   }
 
-  // Pass 2 gives out.
+  // Pass 1 gives out.
 #pragma unroll 1
-  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -180,8 +225,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
       }
       save_mean_pack[k] = mu[k];
       save_invstd_pack[k] = invstd[k];
-      temporary_0_pack[k] = sum[k].result();
-      temporary_1_pack[k] = sum_2[k].result();
+      temporary_0_pack[k] = moments[k].mean;
+      temporary_1_pack[k] = moments[k].squares;
     }
     if (has_saved_0) saved_0.store(at, saved_0_pack);
     if (has_saved_1) saved_1.store(at, saved_1_pack);
@@ -197,16 +242,17 @@ void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
   using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
-  const Float size_N_S = launch.uniforms[0].real;
+  const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[1].real;
   const Float eps = launch.uniforms[2].real;
+  const Float size_N_S = launch.uniforms[7].real;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, batch_norm_forward_0<Packed>, Packed::shape(), launch, size_N_S,
-                      constant, eps);
+    cuda::launch_rows(name, batch_norm_forward_0<Packed>, Packed::shape(), launch, flag, constant,
+                      eps, size_N_S);
   } else {
-    cuda::launch_rows(name, batch_norm_forward_0<Narrow>, Narrow::shape(), launch, size_N_S,
-                      constant, eps);
+    cuda::launch_rows(name, batch_norm_forward_0<Narrow>, Narrow::shape(), launch, flag, constant,
+                      eps, size_N_S);
   }
 }
 
@@ -235,9 +281,9 @@ struct Forward1 {
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
-    batch_norm_forward_1(const __grid_constant__ typename Tile::Arguments arguments, Float size_N_S,
-                         Float constant, Float momentum, Float constant_2, Float constant_3,
-                         Float constant_4, Float constant_5) {
+    batch_norm_forward_1(const __grid_constant__ typename Tile::Arguments arguments, Bool flag,
+                         Float momentum, Float constant, Float constant_2, Float size_N_S,
+                         Float constant_3, Float constant_4) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> new_running_mean(tile);
@@ -272,12 +318,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
       Float new_running_var_pack[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float mu = math::divide_by(temporary_0_packs[u][k], size_N_S, constant);
+        const Float mu = math::where(flag, temporary_0_packs[u][k], Float(kNan));
         const Float new_running_mean_2 = math::lerp(running_mean_packs[u][k], mu, momentum);
-        const Float variance = math::divide_by(temporary_1_packs[u][k], constant_2, constant_3);
+        const Float variance = math::divide_by(temporary_1_packs[u][k], constant, constant_2);
         const Float new_running_var_2 =
             math::lerp(running_var_packs[u][k],
-                       math::divide_by(variance * size_N_S, constant_4, constant_5), momentum);
+                       math::divide_by(variance * size_N_S, constant_3, constant_4), momentum);
         new_running_mean_pack[k] = new_running_mean_2;
         new_running_var_pack[k] = new_running_var_2;
       }
@@ -292,20 +338,20 @@ void forward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Packed = cuda::PackedTile<Instance, Forward1<Float>>;
   using Narrow = cuda::NarrowTile<Instance, Forward1<Float>>;
-  const Float size_N_S = launch.uniforms[0].real;
-  const Float constant = launch.uniforms[1].real;
-  const Float momentum = launch.uniforms[2].real;
+  const Bool flag = launch.uniforms[0].integer;
+  const Float momentum = launch.uniforms[1].real;
+  const Float constant = launch.uniforms[2].real;
   const Float constant_2 = launch.uniforms[3].real;
-  const Float constant_3 = launch.uniforms[4].real;
-  const Float constant_4 = launch.uniforms[5].real;
-  const Float constant_5 = launch.uniforms[6].real;
+  const Float size_N_S = launch.uniforms[4].real;
+  const Float constant_3 = launch.uniforms[5].real;
+  const Float constant_4 = launch.uniforms[6].real;
   const char* name = launch.wide ? "forward_1<double>" : "forward_1<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, batch_norm_forward_1<Packed>, Packed::shape(), launch, size_N_S,
-                      constant, momentum, constant_2, constant_3, constant_4, constant_5);
+    cuda::launch_rows(name, batch_norm_forward_1<Packed>, Packed::shape(), launch, flag, momentum,
+                      constant, constant_2, size_N_S, constant_3, constant_4);
   } else {
-    cuda::launch_rows(name, batch_norm_forward_1<Narrow>, Narrow::shape(), launch, size_N_S,
-                      constant, momentum, constant_2, constant_3, constant_4, constant_5);
+    cuda::launch_rows(name, batch_norm_forward_1<Narrow>, Narrow::shape(), launch, flag, momentum,
+                      constant, constant_2, size_N_S, constant_3, constant_4);
   }
 }
 
@@ -313,13 +359,13 @@ void forward_1(const Launch& launch) {
 template <class Float>
 struct Forward2 {
   using Real = Float;
-  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Folds = cuda::Folds<Moments<Float>>;
   using Large = cuda::Operands<0, 5>;  // out, input
   using Held = cuda::Operands<5>;      // input
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 8,
-                                               .passes = 3,
-                                               .folding_passes = 2,
+                                               .passes = 2,
+                                               .folding_passes = 1,
                                                .kept_words = 4,
                                                .keeps_axes = true,
                                                .one_dimension = false,
@@ -332,8 +378,8 @@ struct Forward2 {
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
-    batch_norm_forward_2(const __grid_constant__ typename Tile::Arguments arguments, Float size_N_S,
-                         Float constant, Float eps) {
+    batch_norm_forward_2(const __grid_constant__ typename Tile::Arguments arguments, Bool flag,
+                         Float constant, Float eps, Float size_N_S) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> out(tile);
@@ -348,15 +394,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_bias = bias.present();
   const Bool has_saved_0 = saved_0.present();
   const Bool has_saved_1 = saved_1.present();
-  cuda::PerRow<Tile, Sum<Float>> sum;
-  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::PerRow<Tile, Moments<Float>> moments;
   cuda::PerRow<Tile, Float> mu;
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> value_2;
   typename decltype(input)::Pack input_packs[Tile::kUnroll];
 
-  // Pass 0 gives sum.
+  // Pass 0 gives moments.
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
 #pragma unroll
@@ -370,49 +415,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
+      Float moments_terms[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        sum_terms[k] = input_packs[u][k];
+        moments_terms[k] = input_packs[u][k];
       }
-      sum.add(sum_terms);
+      moments.add(moments_terms);
     }
   }
-  if (!tile.reduce(0, sum)) return;
-
-  if (tile.has_row()) {
-#pragma unroll
-    for (int k = 0; k < Tile::kRows; ++k) {
-      mu[k] = sum[k].result() / size_N_S;
-    }
-  }
-
-  // Pass 1 gives sum_2.
-#pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
-    if (!tile.holds_row()) {
-#pragma unroll
-      for (int u = 0; u < Tile::kUnroll; ++u) {
-        const Index i = first + u * tile.threads;
-        if (i >= tile.end) break;
-        const auto at = tile.locate(i);
-        input_packs[u] = input.load(at);
-      }
-    }
-#pragma unroll
-    for (int u = 0; u < Tile::kUnroll; ++u) {
-      const Index i = first + u * tile.threads;
-      if (i >= tile.end) break;
-      Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float difference = input_packs[u][k] - mu[k];
-        sum_2_terms[k] = difference * difference;
-      }
-      sum_2.add(sum_2_terms);
-    }
-  }
-  if (!tile.reduce(1, sum_2)) return;
+  if (!tile.reduce(0, moments)) return;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -420,16 +431,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     const auto bias_pack = bias.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      const Float variance = sum_2[k].result() / constant;
+      const Float variance = moments[k].squares / constant;
+      mu[k] = math::where(flag, moments[k].mean, Float(kNan));
       invstd[k] = math::rsqrt(variance + eps);
       value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
       value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
     }
   }
 
-  // Pass 2 gives out.
+  // Pass 1 gives out.
 #pragma unroll 1
-  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -483,16 +495,17 @@ void forward_2(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Packed = cuda::PackedTile<Instance, Forward2<Float>>;
   using Narrow = cuda::NarrowTile<Instance, Forward2<Float>>;
-  const Float size_N_S = launch.uniforms[0].real;
+  const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[1].real;
   const Float eps = launch.uniforms[2].real;
+  const Float size_N_S = launch.uniforms[7].real;
   const char* name = launch.wide ? "forward_2<double>" : "forward_2<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, batch_norm_forward_2<Packed>, Packed::shape(), launch, size_N_S,
-                      constant, eps);
+    cuda::launch_rows(name, batch_norm_forward_2<Packed>, Packed::shape(), launch, flag, constant,
+                      eps, size_N_S);
   } else {
-    cuda::launch_rows(name, batch_norm_forward_2<Narrow>, Narrow::shape(), launch, size_N_S,
-                      constant, eps);
+    cuda::launch_rows(name, batch_norm_forward_2<Narrow>, Narrow::shape(), launch, flag, constant,
+                      eps, size_N_S);
   }
 }
 

@@ -97,13 +97,14 @@ uint64_t possible_paths([[maybe_unused]] const Values& call) {
 
 bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   const Float value = math::convert<Real>((call.size(axis::N) * call.size(axis::S)));
-  uniforms[0].real = value;
+  uniforms[0].integer = value > Float(0.0);
   uniforms[1].real = math::maximum(value, Float(0.0));
   uniforms[2].real = call.real(id::eps);
   uniforms[3].integer = call.present(id::weight);
   uniforms[4].integer = call.present(id::bias);
   uniforms[5].integer = call.present(id::saved_0);
   uniforms[6].integer = call.present(id::saved_1);
+  uniforms[7].real = value;
   return true;
 }
 
@@ -112,11 +113,11 @@ bool prepare_forward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uni
   const Float maximum = math::maximum(value, Float(0.0));
   const Float value_2 =
       math::convert<Real>(math::sub((call.size(axis::N) * call.size(axis::S)), Int(1)));
-  uniforms[0].real = value;
-  uniforms[1].real = Float(1.0) / value;
-  uniforms[2].real = call.real(id::momentum);
-  uniforms[3].real = maximum;
-  uniforms[4].real = Float(1.0) / maximum;
+  uniforms[0].integer = value > Float(0.0);
+  uniforms[1].real = call.real(id::momentum);
+  uniforms[2].real = maximum;
+  uniforms[3].real = Float(1.0) / maximum;
+  uniforms[4].real = value;
   uniforms[5].real = value_2;
   uniforms[6].real = Float(1.0) / value_2;
   return true;
@@ -124,13 +125,14 @@ bool prepare_forward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uni
 
 bool prepare_forward_2([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   const Float value = math::convert<Real>((call.size(axis::N) * call.size(axis::S)));
-  uniforms[0].real = value;
+  uniforms[0].integer = value > Float(0.0);
   uniforms[1].real = math::maximum(value, Float(0.0));
   uniforms[2].real = call.real(id::eps);
   uniforms[3].integer = call.present(id::weight);
   uniforms[4].integer = call.present(id::bias);
   uniforms[5].integer = call.present(id::saved_0);
   uniforms[6].integer = call.present(id::saved_1);
+  uniforms[7].real = value;
   return true;
 }
 
@@ -378,7 +380,7 @@ const table::Op op = {
                         {id::weight, Kind::Float, Access::Read, {axis::C}},
                         {id::bias, Kind::Float, Access::Read, {axis::C}},
                     },
-                .uniform_count = 7,
+                .uniform_count = 8,
                 .prepare = prepare_forward_0,
                 .sites = {},
             },
@@ -420,7 +422,7 @@ const table::Op op = {
                         {id::weight, Kind::Float, Access::Read, {axis::C}},
                         {id::bias, Kind::Float, Access::Read, {axis::C}},
                     },
-                .uniform_count = 7,
+                .uniform_count = 8,
                 .prepare = prepare_forward_2,
                 .sites = {},
             },

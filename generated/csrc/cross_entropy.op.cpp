@@ -44,15 +44,17 @@ int choose_path([[maybe_unused]] const Values& call) { return 0; }
 uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
 
 bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].integer = call.present(id::saved_1);
-  uniforms[1].integer = call.present(id::saved_2);
+  uniforms[0].integer = math::convert<Real>(call.size(axis::V)) > Float(0.0);
+  uniforms[1].integer = call.present(id::saved_1);
+  uniforms[2].integer = call.present(id::saved_2);
   return true;
 }
 
 bool prepare_forward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   uniforms[0].integer = call.integer(id::ignore_index);
   uniforms[1].integer = call.size(axis::V);
-  uniforms[2].integer = call.present(id::saved_0);
+  uniforms[2].integer = math::convert<Real>(call.size(axis::V)) > Float(0.0);
+  uniforms[3].integer = call.present(id::saved_0);
   return true;
 }
 
@@ -119,7 +121,7 @@ const table::Op op = {.space = "opmill",
 {id::temporary_1, Kind::Float, Access::Write, {axis::B}},
 {id::logits, Kind::Float, Access::Read, {axis::B, axis::V}},
 },
-.uniform_count = 2,
+.uniform_count = 3,
 .prepare = prepare_forward_0,
 .sites = {},
 },
@@ -136,7 +138,7 @@ const table::Op op = {.space = "opmill",
 {id::temporary_0, Kind::Float, Access::Read, {axis::B}},
 {id::temporary_1, Kind::Float, Access::Read, {axis::B}},
 },
-.uniform_count = 3,
+.uniform_count = 4,
 .prepare = prepare_forward_1,
 .sites = {{"where(counted, target, 0)", axis::V},
 },

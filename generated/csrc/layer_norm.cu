@@ -14,17 +14,96 @@ namespace opmill::kernels {
 using Int = int64_t;
 using Bool = bool;
 
+template <class Float>
+struct Moments {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float count = Float(0.0);
+  Float mean = Float(0.0);
+  Float squares = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    const Float new_mean = batch_total / Float(Real(kCount));
+    const Float new_squares = pairwise<kCount>(
+        [&](int i) OPMILL_INLINE_LAMBDA {
+          const Float difference = xs[i] - new_mean;
+          return difference * difference;
+        },
+        [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({Float(Real(kCount)), new_mean, new_squares});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Moments next = *this;
+    next.add(inputs...);
+    count = math::where(live, next.count, count);
+    mean = math::where(live, next.mean, mean);
+    squares = math::where(live, next.squares, squares);
+  }
+  OPMILL_INLINE void merge(const Moments& other) {
+    const Float new_count = count + other.count;
+    const Float share = other.count / math::maximum(new_count, Float(1.0));
+    const Float gap = other.mean - mean;
+    const Float moved = gap * share;
+    const Float blend = mean * (Float(1.0) - share) + other.mean * share;
+    const Float new_mean = math::where(math::isfinite(gap), mean + moved, blend);
+    const Float new_squares = squares + other.squares + moved * count * gap;
+    *this = {new_count, new_mean, new_squares};
+  }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    count = change(from.count);
+    mean = change(from.mean);
+    squares = change(from.squares);
+  }
+};
+
+template <class Float>
+struct Sum {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float total = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({batch_total});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Sum next = *this;
+    next.add(inputs...);
+    total = math::where(live, next.total, total);
+  }
+  OPMILL_INLINE void merge(const Sum& other) { *this = {total + other.total}; }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    total = change(from.total);
+  }
+  OPMILL_INLINE Float result() const { return total; }
+};
+
 // forward_0 reduces [D] for each of [...].
 template <class Float>
 struct Forward0 {
   using Real = Float;
-  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Folds = cuda::Folds<Moments<Float>>;
   using Large = cuda::Operands<0, 3>;  // result, self
   using Held = cuda::Operands<3>;      // self
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 6,
-                                               .passes = 3,
-                                               .folding_passes = 2,
+                                               .passes = 2,
+                                               .folding_passes = 1,
                                                .kept_words = 2,
                                                .keeps_axes = true,
                                                .one_dimension = true,
@@ -37,8 +116,8 @@ struct Forward0 {
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
-    layer_norm_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Float size_D,
-                         Float constant, Float eps) {
+    layer_norm_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Bool flag,
+                         Float constant, Float eps, Float size_D) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
@@ -51,13 +130,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_bias = bias.present();
   const Bool has_saved_0 = saved_0.present();
   const Bool has_saved_1 = saved_1.present();
-  cuda::PerRow<Tile, Sum<Float>> sum;
-  cuda::PerRow<Tile, Sum<Float>> sum_2;
-  cuda::PerRow<Tile, Float> div;
+  cuda::PerRow<Tile, Moments<Float>> moments;
+  cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> invstd;
   typename decltype(self)::Pack self_packs[Tile::kUnroll];
 
-  // Pass 0 gives sum.
+  // Pass 0 gives moments.
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
 #pragma unroll
@@ -71,60 +149,27 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
+      Float moments_terms[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        sum_terms[k] = self_packs[u][k];
+        moments_terms[k] = self_packs[u][k];
       }
-      sum.add(sum_terms);
+      moments.add(moments_terms);
     }
   }
-  if (!tile.reduce(0, sum)) return;
+  if (!tile.reduce(0, moments)) return;
 
   if (tile.has_row()) {
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      div[k] = sum[k].result() / size_D;
+      value[k] = math::where(flag, moments[k].mean, Float(kNan));
+      invstd[k] = math::rsqrt(moments[k].squares / constant + eps);
     }
   }
 
-  // Pass 1 gives sum_2.
+  // Pass 1 gives result.
 #pragma unroll 1
   for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
-    if (!tile.holds_row()) {
-#pragma unroll
-      for (int u = 0; u < Tile::kUnroll; ++u) {
-        const Index i = first + u * tile.threads;
-        if (i >= tile.end) break;
-        const auto at = tile.locate(i);
-        self_packs[u] = self.load(at);
-      }
-    }
-#pragma unroll
-    for (int u = 0; u < Tile::kUnroll; ++u) {
-      const Index i = first + u * tile.threads;
-      if (i >= tile.end) break;
-      Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float difference = self_packs[u][k] - div[k];
-        sum_2_terms[k] = difference * difference;
-      }
-      sum_2.add(sum_2_terms);
-    }
-  }
-  if (!tile.reduce(1, sum_2)) return;
-
-  if (tile.has_row()) {
-#pragma unroll
-    for (int k = 0; k < Tile::kRows; ++k) {
-      invstd[k] = math::rsqrt(sum_2[k].result() / constant + eps);
-    }
-  }
-
-  // Pass 2 gives result.
-#pragma unroll 1
-  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -144,7 +189,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
       Float result_pack[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product = (self_packs[u][k] - div[k]) * invstd[k] *
+        const Float product = (self_packs[u][k] - value[k]) * invstd[k] *
                               math::where(has_weight, weight_pack[k], Float(1.0));
         result_pack[k] = product + math::where(has_bias, bias_pack[k], Float(0.0));
       }
@@ -159,7 +204,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
       if (has_saved_0) {
-        saved_0_pack[k] = div[k];
+        saved_0_pack[k] = value[k];
       }
       if (has_saved_1) {
         saved_1_pack[k] = invstd[k];
@@ -175,16 +220,17 @@ void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
   using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
-  const Float size_D = launch.uniforms[0].real;
+  const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[1].real;
   const Float eps = launch.uniforms[2].real;
+  const Float size_D = launch.uniforms[7].real;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, layer_norm_forward_0<Packed>, Packed::shape(), launch, size_D, constant,
-                      eps);
+    cuda::launch_rows(name, layer_norm_forward_0<Packed>, Packed::shape(), launch, flag, constant,
+                      eps, size_D);
   } else {
-    cuda::launch_rows(name, layer_norm_forward_0<Narrow>, Narrow::shape(), launch, size_D, constant,
-                      eps);
+    cuda::launch_rows(name, layer_norm_forward_0<Narrow>, Narrow::shape(), launch, flag, constant,
+                      eps, size_D);
   }
 }
 

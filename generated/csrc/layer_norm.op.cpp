@@ -55,13 +55,14 @@ bool fuses([[maybe_unused]] const Values& call) {
 
 bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   const Float value = math::convert<Real>(call.size(axis::D));
-  uniforms[0].real = value;
+  uniforms[0].integer = value > Float(0.0);
   uniforms[1].real = math::maximum(value, Float(0.0));
   uniforms[2].real = call.real(id::eps);
   uniforms[3].integer = call.present(id::weight);
   uniforms[4].integer = call.present(id::bias);
   uniforms[5].integer = call.present(id::saved_0);
   uniforms[6].integer = call.present(id::saved_1);
+  uniforms[7].real = value;
   return true;
 }
 
@@ -196,7 +197,7 @@ const table::Op op = {
                         {id::weight, Kind::Float, Access::Read, {axis::D}},
                         {id::bias, Kind::Float, Access::Read, {axis::D}},
                     },
-                .uniform_count = 7,
+                .uniform_count = 8,
                 .prepare = prepare_forward_0,
                 .sites = {},
             },

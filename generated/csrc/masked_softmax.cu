@@ -13,6 +13,64 @@ namespace opmill::kernels {
 using Int = int64_t;
 using Bool = bool;
 
+template <class Float>
+struct Amax {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float largest = Float(-kInfinity);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_largest = pairwise<kCount>(
+        [&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+        [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return math::maximum(a, b); });
+    merge({batch_largest});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Amax next = *this;
+    next.add(inputs...);
+    largest = math::where(live, next.largest, largest);
+  }
+  OPMILL_INLINE void merge(const Amax& other) { *this = {math::maximum(largest, other.largest)}; }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    largest = change(from.largest);
+  }
+  OPMILL_INLINE Float result() const { return largest; }
+};
+
+template <class Float>
+struct Sum {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float total = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({batch_total});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Sum next = *this;
+    next.add(inputs...);
+    total = math::where(live, next.total, total);
+  }
+  OPMILL_INLINE void merge(const Sum& other) { *this = {total + other.total}; }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    total = change(from.total);
+  }
+  OPMILL_INLINE Float result() const { return total; }
+};
+
 // forward_0 reduces [dim] for each of [the rest of ...].
 template <class Float>
 struct Forward0 {

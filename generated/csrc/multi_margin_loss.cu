@@ -14,6 +14,35 @@ namespace opmill::kernels {
 using Int = int64_t;
 using Bool = bool;
 
+template <class Float>
+struct Sum {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float total = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({batch_total});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Sum next = *this;
+    next.add(inputs...);
+    total = math::where(live, next.total, total);
+  }
+  OPMILL_INLINE void merge(const Sum& other) { *this = {total + other.total}; }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    total = change(from.total);
+  }
+  OPMILL_INLINE Float result() const { return total; }
+};
+
 // forward_0 reduces [C] for each of [N].
 template <class Float>
 struct Forward0 {
@@ -468,7 +497,7 @@ struct Backward0 {
                                                .operands = 7,
                                                .passes = 2,
                                                .folding_passes = 1,
-                                               .kept_words = 6,
+                                               .kept_words = 5,
                                                .keeps_axes = true,
                                                .one_dimension = true,
                                                .rewrites_rows = false,
@@ -481,22 +510,20 @@ struct Backward0 {
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     multi_margin_loss_backward_0(const __grid_constant__ typename Tile::Arguments arguments,
-                                 Float margin, Bool flag, Bool flag_2, Float size_C, Bool flag_3) {
+                                 Float margin, Bool flag, Float size_C, Bool flag_2) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> grad_self(tile);
   const cuda::Tensor<Tile, Int, 1> target(tile);
   const cuda::Tensor<Tile, Float, 2> self_at(tile);
-  const cuda::Tensor<Tile, Float, 3> grad_result(tile);
-  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 3> weight(tile);
+  const cuda::Tensor<Tile, Float, 4> grad_result(tile);
   const cuda::Tensor<Tile, Float, 5> self(tile);
   const cuda::Position<Tile, 6> position_C(tile);
-  const Bool has_weight = weight.present();
   const Bool has_grad_self = grad_self.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Float> sub;
   cuda::PerRow<Tile, Int> target_2;
-  cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> neg;
   typename decltype(self)::Pack self_packs[Tile::kUnroll];
@@ -507,14 +534,11 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     const auto grad_result_pack = grad_result.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      const Float chosen = math::where(
-          has_weight, grad_result_pack[k] * weight.gather(at, k, target_pack[k]), Float(0.0));
-      const Float sum_2 = math::where(flag_2, grad_result_pack[k], Float(0.0)) + chosen;
-      const Float quotient = sum_2 / size_C;
+      const Float chosen = math::where(flag, grad_result_pack[k],
+                                       grad_result_pack[k] * weight.gather(at, k, target_pack[k]));
       sub[k] = margin - self_at.gather(at, k, target_pack[k]);
       target_2[k] = target_pack[k];
-      value[k] = math::where(flag, quotient, Float(0.0));
-      div[k] = quotient;
+      div[k] = chosen / size_C;
     }
   }
 
@@ -539,9 +563,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
         const Float sum_2 = sub[k] + self_packs[u][k];
         const Bool condition = position_C(at, k) == target_2[k];
         const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-        const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
-        const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
-        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2);
+        const Float product = div[k] * hinge;
+        const Float chosen =
+            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
       }
       sum.add(sum_terms);
     }
@@ -579,9 +604,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
           const Float sum_2 = sub[k] + self_packs[u][k];
           const Bool condition = position_C(at, k) == target_2[k];
           const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-          const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
-          const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
-          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2) +
+          const Float product = div[k] * hinge;
+          const Float chosen =
+              math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
                               math::where(condition, neg[k], Float(0.0));
           grad_self_pack[k] = sum_3;
         }
@@ -598,16 +624,15 @@ void backward_0(const Launch& launch) {
   using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
   const Float margin = launch.uniforms[0].real;
   const Bool flag = launch.uniforms[1].integer;
-  const Bool flag_2 = launch.uniforms[2].integer;
-  const Float size_C = launch.uniforms[4].real;
-  const Bool flag_3 = launch.uniforms[5].integer;
+  const Float size_C = launch.uniforms[2].real;
+  const Bool flag_2 = launch.uniforms[3].integer;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_0<Packed>, Packed::shape(), launch, margin,
-                      flag, flag_2, size_C, flag_3);
+                      flag, size_C, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_0<Narrow>, Narrow::shape(), launch, margin,
-                      flag, flag_2, size_C, flag_3);
+                      flag, size_C, flag_2);
   }
 }
 
@@ -768,7 +793,7 @@ struct Backward3 {
                                                .operands = 7,
                                                .passes = 2,
                                                .folding_passes = 1,
-                                               .kept_words = 6,
+                                               .kept_words = 5,
                                                .keeps_axes = true,
                                                .one_dimension = true,
                                                .rewrites_rows = false,
@@ -781,8 +806,7 @@ struct Backward3 {
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     multi_margin_loss_backward_3(const __grid_constant__ typename Tile::Arguments arguments,
-                                 Float margin, Bool flag, Bool flag_2, Float size_N, Float size_C,
-                                 Bool flag_3) {
+                                 Float margin, Bool flag, Float size_N, Float size_C, Bool flag_2) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> grad_self(tile);
@@ -792,12 +816,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 4> weight(tile);
   const cuda::Tensor<Tile, Float, 5> self(tile);
   const cuda::Position<Tile, 6> position_C(tile);
-  const Bool has_weight = weight.present();
   const Bool has_grad_self = grad_self.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Float> sub;
   cuda::PerRow<Tile, Int> target_2;
-  cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> neg;
   typename decltype(self)::Pack self_packs[Tile::kUnroll];
@@ -810,12 +832,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int k = 0; k < Tile::kRows; ++k) {
       const Float quotient = grad_result_pack[k] / size_N;
       const Float chosen =
-          math::where(has_weight, quotient * weight.gather(at, k, target_pack[k]), Float(0.0));
-      const Float quotient_2 = (math::where(flag_2, quotient, Float(0.0)) + chosen) / size_C;
+          math::where(flag, quotient, quotient * weight.gather(at, k, target_pack[k]));
       sub[k] = margin - self_at.gather(at, k, target_pack[k]);
       target_2[k] = target_pack[k];
-      value[k] = math::where(flag, quotient_2, Float(0.0));
-      div[k] = quotient_2;
+      div[k] = chosen / size_C;
     }
   }
 
@@ -840,9 +860,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
         const Float sum_2 = sub[k] + self_packs[u][k];
         const Bool condition = position_C(at, k) == target_2[k];
         const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-        const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
-        const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
-        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2);
+        const Float product = div[k] * hinge;
+        const Float chosen =
+            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
       }
       sum.add(sum_terms);
     }
@@ -880,9 +901,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
           const Float sum_2 = sub[k] + self_packs[u][k];
           const Bool condition = position_C(at, k) == target_2[k];
           const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-          const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
-          const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
-          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2) +
+          const Float product = div[k] * hinge;
+          const Float chosen =
+              math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
                               math::where(condition, neg[k], Float(0.0));
           grad_self_pack[k] = sum_3;
         }
@@ -899,17 +921,16 @@ void backward_3(const Launch& launch) {
   using Narrow = cuda::NarrowTile<Instance, Backward3<Float>>;
   const Float margin = launch.uniforms[0].real;
   const Bool flag = launch.uniforms[1].integer;
-  const Bool flag_2 = launch.uniforms[2].integer;
-  const Float size_N = launch.uniforms[3].real;
-  const Float size_C = launch.uniforms[5].real;
-  const Bool flag_3 = launch.uniforms[6].integer;
+  const Float size_N = launch.uniforms[2].real;
+  const Float size_C = launch.uniforms[3].real;
+  const Bool flag_2 = launch.uniforms[4].integer;
   const char* name = launch.wide ? "backward_3<double>" : "backward_3<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_3<Packed>, Packed::shape(), launch, margin,
-                      flag, flag_2, size_N, size_C, flag_3);
+                      flag, size_N, size_C, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_3<Narrow>, Narrow::shape(), launch, margin,
-                      flag, flag_2, size_N, size_C, flag_3);
+                      flag, size_N, size_C, flag_2);
   }
 }
 
@@ -1005,7 +1026,7 @@ struct Backward5 {
                                                .operands = 7,
                                                .passes = 2,
                                                .folding_passes = 1,
-                                               .kept_words = 6,
+                                               .kept_words = 5,
                                                .keeps_axes = true,
                                                .one_dimension = true,
                                                .rewrites_rows = false,
@@ -1018,22 +1039,20 @@ struct Backward5 {
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     multi_margin_loss_backward_5(const __grid_constant__ typename Tile::Arguments arguments,
-                                 Float margin, Bool flag, Bool flag_2, Float size_C, Bool flag_3) {
+                                 Float margin, Bool flag, Float size_C, Bool flag_2) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> grad_self(tile);
   const cuda::Tensor<Tile, Int, 1> target(tile);
   const cuda::Tensor<Tile, Float, 2> self_at(tile);
-  const cuda::Tensor<Tile, Float, 3> grad_result(tile);
-  const cuda::Tensor<Tile, Float, 4> weight(tile);
+  const cuda::Tensor<Tile, Float, 3> weight(tile);
+  const cuda::Tensor<Tile, Float, 4> grad_result(tile);
   const cuda::Tensor<Tile, Float, 5> self(tile);
   const cuda::Position<Tile, 6> position_C(tile);
-  const Bool has_weight = weight.present();
   const Bool has_grad_self = grad_self.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Float> sub;
   cuda::PerRow<Tile, Int> target_2;
-  cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> neg;
   typename decltype(self)::Pack self_packs[Tile::kUnroll];
@@ -1044,14 +1063,11 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     const auto grad_result_pack = grad_result.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      const Float chosen = math::where(
-          has_weight, grad_result_pack[k] * weight.gather(at, k, target_pack[k]), Float(0.0));
-      const Float sum_2 = math::where(flag_2, grad_result_pack[k], Float(0.0)) + chosen;
-      const Float quotient = sum_2 / size_C;
+      const Float chosen = math::where(flag, grad_result_pack[k],
+                                       grad_result_pack[k] * weight.gather(at, k, target_pack[k]));
       sub[k] = margin - self_at.gather(at, k, target_pack[k]);
       target_2[k] = target_pack[k];
-      value[k] = math::where(flag, quotient, Float(0.0));
-      div[k] = quotient;
+      div[k] = chosen / size_C;
     }
   }
 
@@ -1076,9 +1092,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
         const Float sum_2 = sub[k] + self_packs[u][k];
         const Bool condition = position_C(at, k) == target_2[k];
         const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-        const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
-        const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
-        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2);
+        const Float product = div[k] * hinge;
+        const Float chosen =
+            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
       }
       sum.add(sum_terms);
     }
@@ -1116,9 +1133,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
           const Float sum_2 = sub[k] + self_packs[u][k];
           const Bool condition = position_C(at, k) == target_2[k];
           const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-          const Float chosen = math::where(flag_3, div[k] * hinge, Float(0.0));
-          const Float chosen_2 = math::where(condition, Float(0.0), value[k] + chosen + chosen);
-          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen_2) +
+          const Float product = div[k] * hinge;
+          const Float chosen =
+              math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
                               math::where(condition, neg[k], Float(0.0));
           grad_self_pack[k] = sum_3;
         }
@@ -1135,16 +1153,15 @@ void backward_5(const Launch& launch) {
   using Narrow = cuda::NarrowTile<Instance, Backward5<Float>>;
   const Float margin = launch.uniforms[0].real;
   const Bool flag = launch.uniforms[1].integer;
-  const Bool flag_2 = launch.uniforms[2].integer;
-  const Float size_C = launch.uniforms[4].real;
-  const Bool flag_3 = launch.uniforms[5].integer;
+  const Float size_C = launch.uniforms[2].real;
+  const Bool flag_2 = launch.uniforms[3].integer;
   const char* name = launch.wide ? "backward_5<double>" : "backward_5<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_5<Packed>, Packed::shape(), launch, margin,
-                      flag, flag_2, size_C, flag_3);
+                      flag, size_C, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_5<Narrow>, Narrow::shape(), launch, margin,
-                      flag, flag_2, size_C, flag_3);
+                      flag, size_C, flag_2);
   }
 }
 

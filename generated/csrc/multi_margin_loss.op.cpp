@@ -114,14 +114,11 @@ bool prepare_forward_3([[maybe_unused]] const Values& call, [[maybe_unused]] Uni
 
 bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   if (math::logical_not(call.present(id::grad_self))) return false;
-  const Bool condition = call.real(id::p) == Float(2.0);
   uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = math::logical_not(condition);
-  uniforms[2].integer = math::logical_not(call.present(id::weight));
-  uniforms[3].integer = call.present(id::weight);
-  uniforms[4].real = math::convert<Real>(call.size(axis::C));
-  uniforms[5].integer = condition;
-  uniforms[6].integer = call.present(id::grad_self);
+  uniforms[1].integer = math::logical_not(call.present(id::weight));
+  uniforms[2].real = math::convert<Real>(call.size(axis::C));
+  uniforms[3].integer = math::logical_not(call.real(id::p) == Float(2.0));
+  uniforms[4].integer = call.present(id::grad_self);
   return true;
 }
 
@@ -139,15 +136,12 @@ bool prepare_backward_2([[maybe_unused]] const Values& call, [[maybe_unused]] Un
 
 bool prepare_backward_3([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   if (math::logical_not(call.present(id::grad_self))) return false;
-  const Bool condition = call.real(id::p) == Float(2.0);
   uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = math::logical_not(condition);
-  uniforms[2].integer = math::logical_not(call.present(id::weight));
-  uniforms[3].real = math::convert<Real>(call.size(axis::N));
-  uniforms[4].integer = call.present(id::weight);
-  uniforms[5].real = math::convert<Real>(call.size(axis::C));
-  uniforms[6].integer = condition;
-  uniforms[7].integer = call.present(id::grad_self);
+  uniforms[1].integer = math::logical_not(call.present(id::weight));
+  uniforms[2].real = math::convert<Real>(call.size(axis::N));
+  uniforms[3].real = math::convert<Real>(call.size(axis::C));
+  uniforms[4].integer = math::logical_not(call.real(id::p) == Float(2.0));
+  uniforms[5].integer = call.present(id::grad_self);
   return true;
 }
 
@@ -159,14 +153,11 @@ bool prepare_backward_4([[maybe_unused]] const Values& call, [[maybe_unused]] Un
 
 bool prepare_backward_5([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
   if (math::logical_not(call.present(id::grad_self))) return false;
-  const Bool condition = call.real(id::p) == Float(2.0);
   uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = math::logical_not(condition);
-  uniforms[2].integer = math::logical_not(call.present(id::weight));
-  uniforms[3].integer = call.present(id::weight);
-  uniforms[4].real = math::convert<Real>(call.size(axis::C));
-  uniforms[5].integer = condition;
-  uniforms[6].integer = call.present(id::grad_self);
+  uniforms[1].integer = math::logical_not(call.present(id::weight));
+  uniforms[2].real = math::convert<Real>(call.size(axis::C));
+  uniforms[3].integer = math::logical_not(call.real(id::p) == Float(2.0));
+  uniforms[4].integer = call.present(id::grad_self);
   return true;
 }
 
@@ -420,12 +411,12 @@ const table::Op op = {
                         {id::grad_self, Kind::Float, Access::Write, {axis::N, axis::C}},
                         {id::target, Kind::Int, Access::Read, {axis::N}},
                         {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::N}},
                         {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
+                        {id::grad_result, Kind::Float, Access::Read, {axis::N}},
                         {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
                         {kNone, Kind::Int, Access::Position, {axis::C}},
                     },
-                .uniform_count = 7,
+                .uniform_count = 5,
                 .prepare = prepare_backward_0,
                 .sites = {},
             },
@@ -480,7 +471,7 @@ const table::Op op = {
                         {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
                         {kNone, Kind::Int, Access::Position, {axis::C}},
                     },
-                .uniform_count = 8,
+                .uniform_count = 6,
                 .prepare = prepare_backward_3,
                 .sites = {},
             },
@@ -514,12 +505,12 @@ const table::Op op = {
                         {id::grad_self, Kind::Float, Access::Write, {axis::N, axis::C}},
                         {id::target, Kind::Int, Access::Read, {axis::N}},
                         {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {}},
                         {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
+                        {id::grad_result, Kind::Float, Access::Read, {}},
                         {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
                         {kNone, Kind::Int, Access::Position, {axis::C}},
                     },
-                .uniform_count = 7,
+                .uniform_count = 5,
                 .prepare = prepare_backward_5,
                 .sites = {},
             },

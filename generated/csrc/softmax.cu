@@ -13,18 +13,90 @@ namespace opmill::kernels {
 using Int = int64_t;
 using Bool = bool;
 
+template <class Float>
+struct ExpSum {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float top = Float(-kInfinity);
+  Float weight = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_largest = pairwise<kCount>(
+        [&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+        [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return math::maximum(a, b); });
+    const Float new_top = math::maximum(top, batch_largest);
+    const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return math::exp(xs[i] - shift); },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    const Float new_weight = weight * math::exp(top - shift) + batch_total;
+    *this = {new_top, new_weight};
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    ExpSum next = *this;
+    next.add(inputs...);
+    top = math::where(live, next.top, top);
+    weight = math::where(live, next.weight, weight);
+  }
+  OPMILL_INLINE void merge(const ExpSum& other) {
+    const Float new_top = math::maximum(top, other.top);
+    const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
+    const Float new_weight =
+        weight * math::exp(top - shift) + other.weight * math::exp(other.top - shift);
+    *this = {new_top, new_weight};
+  }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    top = change(from.top);
+    weight = change(from.weight);
+  }
+};
+
+template <class Float>
+struct Sum {
+  using Real = typename ScalarOf<Float>::type;
+  using Bool = decltype(Float() == Float());
+
+  Float total = Float(0.0);
+
+  OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
+  template <int kCount>
+  OPMILL_INLINE void add_all(const Float (&xs)[kCount]) {
+    const Float batch_total =
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
+                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    merge({batch_total});
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
+    Sum next = *this;
+    next.add(inputs...);
+    total = math::where(live, next.total, total);
+  }
+  OPMILL_INLINE void merge(const Sum& other) { *this = {total + other.total}; }
+  template <class Other, class Change>
+  OPMILL_INLINE void assign(const Other& from, Change change) {
+    total = change(from.total);
+  }
+  OPMILL_INLINE Float result() const { return total; }
+};
+
 // forward_0 reduces [dim] for each of [the rest of ...].
 template <class Float>
 struct Forward0 {
   using Real = Float;
-  using Folds = cuda::Folds<Amax<Float>, Sum<Float>>;
+  using Folds = cuda::Folds<ExpSum<Float>>;
   using Large = cuda::Operands<0, 1>;  // result, self
   using Held = cuda::Operands<1>;      // self
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 2,
-                                               .passes = 3,
-                                               .folding_passes = 2,
-                                               .kept_words = 1,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 2,
                                                .keeps_axes = true,
                                                .one_dimension = true,
                                                .rewrites_rows = false,
@@ -36,17 +108,17 @@ struct Forward0 {
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
-    softmax_forward_0(const __grid_constant__ typename Tile::Arguments arguments) {
+    softmax_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Bool flag) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Float, 1> self(tile);
-  cuda::PerRow<Tile, Amax<Float>> amax;
-  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, ExpSum<Float>> exp_sum;
+  cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> div;
   typename decltype(self)::Pack self_packs[Tile::kUnroll];
 
-  // Pass 0 gives amax.
+  // Pass 0 gives exp_sum.
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
 #pragma unroll
@@ -60,53 +132,29 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float amax_terms[Tile::kWidth];
+      Float exp_sum_terms[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        amax_terms[k] = self_packs[u][k];
+        exp_sum_terms[k] = self_packs[u][k];
       }
-      amax.add(amax_terms);
+      exp_sum.add(exp_sum_terms);
     }
   }
-  if (!tile.reduce(0, amax)) return;
-
-  // Pass 1 gives sum.
-#pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
-    if (!tile.holds_row()) {
-#pragma unroll
-      for (int u = 0; u < Tile::kUnroll; ++u) {
-        const Index i = first + u * tile.threads;
-        if (i >= tile.end) break;
-        const auto at = tile.locate(i);
-        self_packs[u] = self.load(at);
-      }
-    }
-#pragma unroll
-    for (int u = 0; u < Tile::kUnroll; ++u) {
-      const Index i = first + u * tile.threads;
-      if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float e = math::exp(self_packs[u][k] - amax[k].result());
-        sum_terms[k] = e;
-      }
-      sum.add(sum_terms);
-    }
-  }
-  if (!tile.reduce(1, sum)) return;
+  if (!tile.reduce(0, exp_sum)) return;
 
   if (tile.has_row()) {
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      div[k] = Float(1.0) / sum[k].result();
+      const Float chosen = math::where(math::bitwise_and(math::isinf(exp_sum[k].top), flag),
+                                       Float(kNan), exp_sum[k].weight);
+      value[k] = chosen;
+      div[k] = Float(1.0) / chosen;
     }
   }
 
-  // Pass 2 gives result.
+  // Pass 1 gives result.
 #pragma unroll 1
-  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -124,8 +172,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
       Float result_pack[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float e = math::exp(self_packs[u][k] - amax[k].result());
-        result_pack[k] = math::divide_by(e, sum[k].result(), div[k]);
+        const Float e = math::exp(self_packs[u][k] - exp_sum[k].top);
+        result_pack[k] = math::divide_by(e, value[k], div[k]);
       }
       result.store(at, result_pack);
     }
@@ -137,11 +185,12 @@ void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
   using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  const Bool flag = launch.uniforms[0].integer;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
   if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, softmax_forward_0<Packed>, Packed::shape(), launch);
+    cuda::launch_rows(name, softmax_forward_0<Packed>, Packed::shape(), launch, flag);
   } else {
-    cuda::launch_rows(name, softmax_forward_0<Narrow>, Narrow::shape(), launch);
+    cuda::launch_rows(name, softmax_forward_0<Narrow>, Narrow::shape(), launch, flag);
   }
 }
 

@@ -28,6 +28,7 @@ int choose_path([[maybe_unused]] const Values& call) { return 0; }
 uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
 
 bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
+  uniforms[0].integer = math::convert<Real>(call.size(axis::dots_dim)) > Float(0.0);
   return true;
 }
 
@@ -107,7 +108,7 @@ const table::Op op = {
                         {id::result, Kind::Float, Access::Write, {axis::dots, axis::dots_dim}},
                         {id::self, Kind::Float, Access::Read, {axis::dots, axis::dots_dim}},
                     },
-                .uniform_count = 0,
+                .uniform_count = 1,
                 .prepare = prepare_forward_0,
                 .sites = {},
             },

@@ -175,6 +175,14 @@ def test_explain_shows_stages_passes_and_saved_tensors(opmill):
     } <= set(lines)
 
 
+def test_explain_shows_each_schedule_and_on_request_the_passes(opmill):
+    said = opmill("explain", ROOT / "ops.yaml", "rms_norm")
+    assert "    CPU       lanes along or across rows" in said
+    assert "holds self in registers, for rows of up to 16,384" in said
+    longer = opmill("explain", ROOT / "ops.yaml", "rms_norm", "--passes")
+    assert longer.startswith("formula:") and longer.endswith(said)
+
+
 def test_explain_spells_each_paths_condition(opmill):
     said = opmill("explain", ROOT / "ops.yaml", "batch_norm")
     assert "when training and running_mean is not None and size(N, S) > 0:" in said

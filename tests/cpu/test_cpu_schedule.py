@@ -44,7 +44,9 @@ def test_a_fused_weight_gradient_does_not_drift_over_many_rows(instance, threads
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("columns, offset", [(4096, 0), (4096, 1), (4099, 0)])
-def test_results_too_large_for_the_cache_are_whole(instance, threads, dtype, columns, offset):
+def test_results_too_large_for_the_cache_are_whole(
+    instance, threads, dtype, columns, offset
+):
     x, bias = torch.randn(1600, columns).to(dtype), torch.randn(columns).to(dtype)
     pieces = [generated.bias_gelu(rows, bias) for rows in x.split(16)]
     assert torch.equal(generated.bias_gelu(x, bias), torch.cat(pieces))
@@ -129,7 +131,10 @@ def test_the_shipped_ops_pass_on_narrower_vectors(capability):
     command = [sys.executable, "-m", "pytest", "-q", "-n0", "-k", "not emulat"]
     environment = {**os.environ, "ATEN_CPU_CAPABILITY": capability}
     subprocess.run(
-        [*command, "generated/tests", "tests/cpu"], cwd=ROOT, env=environment, check=True
+        [*command, "generated/tests", "tests/cpu"],
+        cwd=ROOT,
+        env=environment,
+        check=True,
     )
 
 

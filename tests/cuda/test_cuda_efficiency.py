@@ -81,5 +81,3 @@ def test_a_million_elements_fill_the_device(home, name, rows, transposed):
     _, report = forward(home, name, *CALLS[name][0](x), _edge_blocks=1)
     sweeps = [run for run in report.launches if CALLS[name][1][0] in run.reads]
     assert sweeps and all(launch.grid[0] >= 132 for launch in sweeps)
-
-

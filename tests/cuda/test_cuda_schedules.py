@@ -2,13 +2,23 @@
 
 import pytest
 import torch
-from cuda_support import batch_norm_arguments, channels_last, check, forward, kernels, mask, misaligned, real
+from cuda_support import (
+    batch_norm_arguments,
+    channels_last,
+    check,
+    forward,
+    kernels,
+    mask,
+    misaligned,
+    real,
+)
 
 DTYPES = [torch.float32, torch.float16, torch.float64]
 
 
 @pytest.fixture(
-    autouse=True, params=["general", pytest.param("specialised", marks=pytest.mark.full)]
+    autouse=True,
+    params=["general", pytest.param("specialised", marks=pytest.mark.full)],
 )
 def instance(request):
     if request.param == "specialised":
@@ -46,7 +56,11 @@ def test_operands_of_one_map_may_each_have_their_own_layout(home, dtype):
 def test_a_parameter_of_another_dtype_leaves_the_kernels_in_float32(home, dtype):
     x, weight = real(9, 72, dtype=torch.float16), real(72, dtype=dtype)
     report = check(home, "rms_norm", x, weight)
-    assert kernels(report) == ["forward_0<float>", "backward_0<float>", "backward_1<float>"]
+    assert kernels(report) == [
+        "forward_0<float>",
+        "backward_0<float>",
+        "backward_1<float>",
+    ]
 
 
 def test_a_float64_parameter_makes_the_kernels_compute_in_float64(home):
