@@ -22,7 +22,10 @@ def _operands(node: Node) -> Sequence[Node]:
         return node.args
     if not isinstance(node, Apply) or node.key not in _CONNECTIVES:
         return ()
-    args = [arg.args[0] if isinstance(arg, Convert) else arg for arg in node.args]
+    args = [
+        arg.args[0] if isinstance(arg, Convert) and arg.kind != "bool" else arg
+        for arg in node.args
+    ]
     return args if all(arg.kind == "bool" for arg in args) else ()
 
 

@@ -80,7 +80,9 @@ class Schedule:
         lines = [
             f"{packs}, {self.elements} a thread, up to {self.max_threads} threads a row"
         ]
-        names = ", ".join(self.stage.operands[number].tensor for number in self.held)
+        names = ", ".join(
+            self.stage.operands[number].tensor.replace(" ", "_") for number in self.held
+        )
         if names and len(self.stage.passes) > 1:
             longest = self.elements * self.max_threads
             lines.append(f"holds {names} in registers, for rows of up to {longest:,}")
@@ -125,8 +127,7 @@ def schedule(stage: Stage, op: Op) -> Schedule:
     elements = 1 if is_heavy else _elements(stage, cost, width)
     large = _large(stage)
     held = _held(stage, large) if elements > 1 else ()
-    one_dimension = _is_one_dimension(stage, op)
-    revisits = held and len(stage.passes) > 1 and one_dimension
+    revisits = held and len(stage.passes) > 1
     is_light = not is_heavy and words * width <= TUNING.large_block_words
     return Schedule(
         stage,
@@ -142,7 +143,7 @@ def schedule(stage: Stage, op: Op) -> Schedule:
         ),
         held,
         sum(_WORDS[slot.kind] for slot in stage.slots if not slot.fold),
-        one_dimension,
+        _is_one_dimension(stage, op),
         _rewrites_rows(stage),
         _from_operands(stage, op),
     )

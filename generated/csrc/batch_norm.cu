@@ -111,7 +111,7 @@ struct Forward0 {
                                                .rewrites_rows = false,
                                                .max_width = 8,
                                                .elements = 32,
-                                               .narrow_elements = 8,
+                                               .narrow_elements = 32,
                                                .max_threads = 512};
 };
 
@@ -372,7 +372,7 @@ struct Forward2 {
                                                .rewrites_rows = false,
                                                .max_width = 8,
                                                .elements = 32,
-                                               .narrow_elements = 8,
+                                               .narrow_elements = 32,
                                                .max_threads = 512};
 };
 
@@ -621,7 +621,7 @@ struct Backward0 {
                                                .rewrites_rows = false,
                                                .max_width = 8,
                                                .elements = 32,
-                                               .narrow_elements = 8,
+                                               .narrow_elements = 32,
                                                .max_threads = 512};
 };
 

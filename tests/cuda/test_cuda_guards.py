@@ -62,8 +62,9 @@ def test_the_comparison_catches_a_second_rounding_to_half(dtype):
 
 @pytest.mark.parametrize("length", [12, 13])
 def test_a_missing_tail_guard_is_caught(home, planted, length):
-    memory = real(4, length)
-    x, weight = memory[:3], memory[3]
+    # The rows fill their blocks, so only the tail is in question.
+    memory = real(33, length)
+    x, weight = memory[:32], memory[32]
     check(home, "rms_norm", x.clone(), weight)
     with planted("rms_norm", NO_TAIL_GUARD):
         # Here the stray reads land in `weight`, where they are allowed.

@@ -53,6 +53,14 @@ def whole(*values):
     return torch.tensor(values)
 
 
+case(
+    "number_as_condition",
+    "(Tensor x, int k, float s)",
+    "(sum(x) if k else mean(x)) + (amax(x) if not s else 0)",
+    lambda x, k, s: (x.sum() if k else x.mean()) + (0 if s else x.max()),
+    [(real(3, 2), k, s) for k in (0, -2) for s in (0.0, 0.5)],
+)
+
 # A value has the `...` of its own arguments.
 
 XW = "(Tensor x, Tensor w)"

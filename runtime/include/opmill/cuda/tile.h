@@ -78,8 +78,9 @@ constexpr int widest_pack(const Key& key) {
   });
   int width = size == 0 ? 1 : smaller(kWidestAccess / size, Stage::kSchedule.max_width);
   const int row_words = Stage::Folds::kWords + Stage::kSchedule.kept_words;
-  while (width > 1 && (key.inner == Side::Kept ? width * row_words > tuning::kRowWordsAcross
-                                               : key.length % width != 0)) {
+  const int most_rows = smaller(tuning::kRowWordsAcross / larger(row_words, 1),
+                                tuning::kFoldWordsAcross / larger(Stage::Folds::largest(), 1));
+  while (width > 1 && (key.inner == Side::Kept ? width > most_rows : key.length % width != 0)) {
     width /= 2;
   }
   return width;

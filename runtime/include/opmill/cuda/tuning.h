@@ -18,9 +18,10 @@ constexpr int kAdjacentRowsInMerge = 8;
 constexpr int kPacksAcross = 4;
 
 // The registers for the packs that a thread holds, and for the values of the rows that it takes
-// together. A block's folds must also fit 48 KiB of shared memory.
+// together. Each fold of a block must also fit 48 KiB of shared memory.
 constexpr int kHeldWords = 72;
-constexpr int kRowWordsAcross = 48;
+constexpr int kRowWordsAcross = 64;
+constexpr int kFoldWordsAcross = 48;
 
 // The most packs that a thread adds in one chain. It bounds the rounding error of a sum.
 constexpr int kLongestChain = 128;
