@@ -141,7 +141,10 @@ class Body:
         self._count(value for effect in effects for value in effect.values)
         groups: dict[Node, list[Effect]] = {build.TRUE: []}
         for effect in effects:
-            groups.setdefault(effect.guard, []).append(effect)
+            if effect.action == "scan":
+                self._perform([effect])
+            else:
+                groups.setdefault(effect.guard, []).append(effect)
         always = groups.pop(build.TRUE)
         values = [[self.expression(v) for v in effect.values] for effect in always]
         needs = (self._needed(v for e in g for v in e.values) for g in groups.values())

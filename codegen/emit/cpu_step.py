@@ -154,6 +154,8 @@ class StepWriter(Body):
 
     def _slot(self, number: int) -> str:
         slot = self.outer.slots[number]
+        if number in self.folds:
+            return f"{self.folds[number].name}.before"
         if self.is_pass and self.schedule.interchanged:
             return f"{slot.name}[i.number]"
         if number not in self.slots:
@@ -255,7 +257,7 @@ class StepWriter(Body):
                 source = self.outer.tensors[target].name
                 self.column_sums[target] = self._local(wish, "auto", source)
                 return f"{self.column_sums[target].name}.add({listed});"
-            case "accumulate":
+            case "accumulate" | "scan":
                 slot, own = self.outer.slots[target], self.stage.slots[target]
                 type = f"{slot.type}, {TYPES[own.kind]}"
                 self.folds[target] = self._local(own.name, type, slot.name)

@@ -54,6 +54,8 @@ class StepView:
     stores: list[Transfer] = field(default_factory=list)
     terms: list[Transfer] = field(default_factory=list)
     folds: list[str] = field(default_factory=list)
+    # The parts that come first, after each of which the row's threads scan together.
+    scans: list[StepView] = field(default_factory=list)
     # The operands that it writes or scatters to.
     targets: list[str] = field(default_factory=list)
     # Whether its statements, loads or stores need the place `at`.
@@ -68,7 +70,7 @@ def step_view(
     effects = tuple(
         replace(e, action="count", values=e.values[1:]) if e.action == "take" else e
         for e in step
-        if e.action != "remember"
+        if e.action not in ("remember", "scan")
     )
     body = _Body(effects, stage, names, op_name)
     view, seen = body.view, {number for s in earlier for number in loaded(s)}
@@ -82,6 +84,10 @@ def step_view(
             body.packs[number] = body.identifiers.new(f"{tensor}_pack")
             view.loads.append(Transfer(body.packs[number], tensor))
     view.lines = body.step(effects)
+    for scan in (effect for effect in step if effect.action == "scan"):
+        part = step_view((replace(scan, action="accumulate"),), stage, names, op_name)
+        view.scans.append(part)
+        view.ahead += [t for t in part.ahead if t not in (*view.ahead, *view.again)]
     view.locates = bool(view.targets or set(loaded(effects)) - names.held.keys())
     return view
 

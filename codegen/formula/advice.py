@@ -42,7 +42,7 @@ _FUNCTIONS = {
     "chunk split": "see the axis as a group such as `(Half=2, D)`, and `unbind` it",
     "zeros ones full zeros_like ones_like full_like tensor": "write the number itself",
     "view reshape flatten permute transpose squeeze unsqueeze expand": _BY_NAME,
-    "cumsum cumprod sort argsort topk": f"formulas have no scans or sorts; {_BY_HAND}",
+    "cumprod sort argsort topk": f"formulas have no sorts, and no scan but `cumsum`; {_BY_HAND}",
     "rand randn rand_like randn_like dropout bernoulli": (
         "formulas draw no random numbers; pass a tensor of them as an argument"
     ),

@@ -76,8 +76,9 @@ class Space(NamedTuple):
     kind: str
     kept: Axes
     looped: Axes
-    # The looped axes, if they must be visited in this row-major order, or in its `reverse`.
+    # The looped axes, if they must be visited in this row-major order.
     order: tuple[str, ...] | None = None
+    # Whether its passes go from the end of a row to its start.
     reverse: bool = False
 
 

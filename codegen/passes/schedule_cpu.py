@@ -102,7 +102,7 @@ def schedule(stage: Stage) -> Schedule:
         whole_rows="scatter" in actions or "spread" in actions,
         interchanged=interchanged,
         remembered=actions.count("remember"),
-        prefetched=_spanning(stage),
+        prefetched=() if "scan" in actions else _spanning(stage),
         packed=packed,
         shared=shared,
         matches=frozenset() if interchanged else _matches(stage),
@@ -128,8 +128,10 @@ def _cost(step: Step) -> int:
 def _passes(stage: Stage) -> tuple[PassSchedule, ...]:
     spent = list(map(_cost, stage.passes))
     marks = [64 * total // max(sum(spent), 1) for total in accumulate(spent, initial=0)]
+    # Each vector of a scan waits for the one before it.
+    limits = {} if stage.kind == "scan" else UNROLL_LIMITS
     unrolls = (
-        max((n for n, limit in UNROLL_LIMITS.items() if cost <= limit), default=1)
+        max((n for n, limit in limits.items() if cost <= limit), default=1)
         for cost in spent
     )
     return tuple(map(PassSchedule, spent, unrolls, marks, marks[1:]))

@@ -58,7 +58,7 @@ def _step(stage: Stage, step: Step) -> str:
     totals = Counter(
         str(stage.slots[effect.target].fold) if effect.action != "count" else "count"
         for effect in step
-        if effect.action in ("accumulate", "count")
+        if effect.action in ("accumulate", "scan", "count")
     )
     parts = {
         "reads": names([node.number for node in used if isinstance(node, Load)]),

@@ -66,15 +66,16 @@ class Effects:
 
     def accumulate(
         self, node: Produced, fold: Fold, field: str, inputs: tuple[Node, ...]
-    ) -> None:
+    ) -> int:
+        """Returns the number of the fold's slot."""
         if (fold, inputs) not in self._accumulators:
             self._accumulators[fold, inputs] = len(self.slots)
             self.add(self.group.produces[node], "accumulate", len(self.slots), *inputs)
             name = self.names.get(node) if fold.result else None
             self.slots.append(Slot(name or fold.name, inputs[0].kind, fold))
-        self.totals[node] = SlotValue(
-            self._accumulators[fold, inputs], field, node.kind
-        )
+        slot = self._accumulators[fold, inputs]
+        self.totals[node] = SlotValue(slot, field, node.kind)
+        return slot
 
     def _add_stores(self) -> None:
         group, last = self.group, len(self.passes) - 1

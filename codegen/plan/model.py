@@ -22,6 +22,7 @@ Action = Literal[
     "keep",
     "store",
     "accumulate",
+    "scan",
     "scatter",
     "count",
     "append",
@@ -67,6 +68,7 @@ class Effect:
     | keep (row steps) | slot | the value |
     | store | operand | the value |
     | accumulate | slot | the value; for a fold that `locates`, then its position |
+    | scan | slot | the value; the rest of the step reads the fold of the earlier elements |
     | scatter | operand | the value to add, then the indices; skipped out of range |
     | count | | the mask of a select stage, in its first pass |
     | append | operand | the value, then the mask, in its second pass |
@@ -115,8 +117,9 @@ class Stage:
     guard: Node
     names: Mapping[Node, str] = field(compare=False)
     repeats: tuple[Repeat, ...] = field(compare=False)
-    # Whether `looped` must be visited in row-major order, or in its `reverse`.
+    # Whether `looped` must be visited in row-major order.
     in_order: bool = False
+    # Whether its passes go from the end of a row to its start.
     reverse: bool = False
     # The same work on the same operands and uniforms, in more passes with less arithmetic.
     in_cache: Stage | None = field(default=None, compare=False)

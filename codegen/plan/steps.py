@@ -109,13 +109,13 @@ class _StageBuilder:
         return node.axes <= self.kept and not moves
 
     def _per_element(self, node: Node) -> bool:
-        return not self._per_row(node)
+        return not self._per_row(node) and node not in self.effects.totals
 
     def _with_hoisted_divisions(self, step: Sequence[Effect]) -> list[Effect]:
         self.free = free_counters(value for effect in step for value in effect.values)
 
         def rule(node: Node, args: tuple[Node, ...]) -> Node:
-            if self._per_row(node):
+            if not self._per_element(node):
                 return node
             if build.applies(node, "div") and self._per_row(node.args[1]):
                 return costs.divide_by_constant(*args)

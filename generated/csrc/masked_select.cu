@@ -6,6 +6,7 @@
 // call as constants. A thread takes packs of Tile::kWidth neighbouring elements, and `k` counts
 // within one. `value[k]` is the value of the row that element k belongs to.
 
+#include "opmill/cuda/launch.h"
 #include "opmill/cuda/select.h"
 
 namespace opmill::kernels {

@@ -134,3 +134,16 @@ def softmax(x: Tensor, dims: Dims) -> Tensor:
 
 def log_softmax(x: Tensor, dims: Dims) -> Tensor:
     return _along_one(torch.log_softmax, x, dims, keeps=True)
+
+
+def cumsum(
+    x: Tensor, dims: Dims, reverse: bool = False, exclusive: bool = False
+) -> Tensor:
+    def along(x: Tensor, dim: int) -> Tensor:
+        x = x.flip(dim) if reverse else x
+        if exclusive:
+            nothing = torch.zeros_like(x.sum(dim, keepdim=True))
+            x = torch.cat([nothing, x], dim).narrow(dim, 0, x.shape[dim])
+        return x.cumsum(dim).flip(dim) if reverse else x.cumsum(dim)
+
+    return _along_one(along, x, dims, keeps=True)

@@ -73,7 +73,20 @@ _REDUCTIONS = {
     "any": lambda x: x.any(-1),
     "all": lambda x: x.all(-1),
 }
-_NORMALISING = {"softmax": torch.softmax, "log_softmax": torch.log_softmax}
+
+
+def _cumsum(x, reverse=False, exclusive=False):
+    x = _counted(x).flip(-1) if reverse else _counted(x)
+    sums = F.pad(x, (1, 0)).cumsum(-1)
+    sums = sums[..., :-1] if exclusive else sums[..., 1:]
+    return sums.flip(-1) if reverse else sums
+
+
+_KEEPING = {
+    "softmax": lambda x: _floating(x).softmax(-1),
+    "log_softmax": lambda x: _floating(x).log_softmax(-1),
+    "cumsum": _cumsum,
+}
 
 
 def _dots(x):
@@ -108,8 +121,8 @@ class _AxisFunctions:
         moved = x.movedim(dims, last)
         kept = moved.shape[: x.dim() - len(dims)]
         rows = moved.reshape(*kept, math.prod(x.shape[dim] for dim in dims))
-        if name in _NORMALISING:
-            found = _NORMALISING[name](_floating(rows), -1).reshape(moved.shape)
+        if name in _KEEPING:
+            found = _KEEPING[name](rows, **options).reshape(moved.shape)
             return having(found.movedim(last, dims), axes_of(x))
         found = _REDUCTIONS[name](rows, **options).reshape([*kept, *[1] * len(dims)])
         return having(
@@ -202,7 +215,7 @@ def functions(axes):
     with_axes = _AxisFunctions(axes)
 
     def find(name):
-        if name in _REDUCTIONS or name in _NORMALISING:
+        if name in _REDUCTIONS or name in _KEEPING:
             return partial(with_axes._reduce, name)
         found = getattr(with_axes, name, None) or _OTHERS.get(name)
         return found or partial(_pointwise, name)

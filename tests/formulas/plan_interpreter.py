@@ -174,6 +174,11 @@ class _StageRun:
 
     def _step(self, effects, space):
         self.space, done = space, {}
+        for effect in (effect for effect in effects if effect.action == "scan"):
+            value = self.frame.spread(self._value(effect.values[0], done), *space)
+            dims = self.frame.dims(*self.stage.looped)
+            before = reductions.cumsum(value, dims, self.stage.reverse, exclusive=True)
+            self.slots[effect.target] = {"total": before}
         pending = [
             (effect, [self._value(value, done) for value in effect.values])
             for effect in effects
@@ -185,7 +190,7 @@ class _StageRun:
                 self.slots[effect.target] = values[0]
             elif effect.action == "accumulate":
                 self.slots[effect.target] = self._total(effect.target, *values)
-            elif effect.action not in ("count", "remember"):
+            elif effect.action not in ("count", "remember", "scan"):
                 self._write(effect.action, self.stage.operands[effect.target], *values)
 
     def _total(self, slot, value, position=None):

@@ -31,6 +31,10 @@ _NORMALISING = """
     softmax({0}, {1}); log_softmax({0}, {1}); {0} - 0.5 * mean({0}, {1})
     {0} * rsqrt(mean({0} * {0}, {1}) + 0.5); {0} + 0.3 * amax({0}, {1})
 """
+_SCANS = """
+    cumsum({0}, {1}); cumsum({0}, {1}, reverse=True); cumsum({0}, {1}, exclusive=flag)
+    sin(cumsum(cumsum({0}, {1}), {1}, reverse=True, exclusive=True))
+"""
 _INTEGERS = """
     {0} // 3; {0} % (k + 2); {0} * {0} - k; ({0} >> 1) ^ 5; clamp({0}, -1, 2)
     7 // (2 * {0} + 1); cast({0} * 50, int8) // 16; where({0} & 1 == 0, {0}, k)
@@ -157,7 +161,9 @@ class RandomOp:
 
     def _normalise(self, x):
         if x.axes:
-            text = self._pick(_NORMALISING).format(x.name, self._over(x)[0])
+            over = self._over(x)[0]
+            scans = _SCANS if over == "dim" or over in self.single else ""
+            text = self._pick(_NORMALISING + scans).format(x.name, over)
             self._assign(text, x.axes)
 
     def _branch(self, x):

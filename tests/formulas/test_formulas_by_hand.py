@@ -5,6 +5,7 @@ from functools import cache
 import cases_indexing  # noqa: F401
 import cases_layers  # noqa: F401
 import cases_losses  # noqa: F401
+import cases_scans  # noqa: F401
 import pytest
 import torch
 from catalogue import CASES

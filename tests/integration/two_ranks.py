@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from integration_support import (
     FILES,
+    ROOT,
     as_tuple,
     leaves,
     op_name,
@@ -82,6 +83,19 @@ def any_sharding_gives_the_same(package, file, mesh):
             assert_close(found, expected, msg=lambda m, n=(name, dim): f"{n}: {m}")
 
 
+def a_scan_is_sharded_only_across_its_axis(along, mesh):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    x = torch.arange(20.0).view(4, 5).requires_grad_()
+    for sharded, dim in [(0, 0), (0, 1), (1, 0), (1, -1)]:
+        parts = distribute_tensor(x, mesh, [Shard(sharded)])
+        result = along(parts, dim)
+        assert (result.placements[0] == Shard(sharded)) == (sharded != dim % 2)
+        (gradient,) = torch.autograd.grad(result, parts, parts.detach())
+        assert_close(result.full_tensor(), x.cumsum(dim))
+        assert_close(gradient.full_tensor(), *torch.autograd.grad(x.cumsum(dim), x, x))
+
+
 def variants_write_in_place(ops, mesh):
     from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -107,6 +121,8 @@ def main(rank, store, file=None):
         any_sharding_gives_the_same(codegen.load(FILES["examples"]), "examples", mesh)
         any_sharding_gives_the_same(codegen.load(FILES["state"]), "state", mesh)
         variants_write_in_place(ops, mesh)
+        scans = codegen.load(ROOT / "tests" / "scans" / "scans.yaml")
+        a_scan_is_sharded_only_across_its_axis(scans.along, mesh)
     dist.destroy_process_group()
 
 

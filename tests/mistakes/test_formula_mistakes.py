@@ -16,7 +16,11 @@ FORMULAS = [
     ("max(x, 0)", "max", "`maximum(a, b)`"),
     ("torch.exp(x)", "torch.exp", "as `exp(x)`"),
     ("x.sum(D)", "x.sum", "by their name alone"),
-    ("x.cumsum(0)", "x.cumsum", "`dispatch`"),
+    ("x.cumprod(0)", "x.cumprod", "`dispatch`"),
+    ("cumsum(x, (N, D))", "(N, D)", "one axis"),
+    ("cumsum(x, N, D)", "D", "one axis"),
+    ("cumsum(x)", "cumsum(x)", "`dim` is missing"),
+    ("cumsum(weight, N)", "N", "it has [D]"),
     ("x.shape[0]", "x.shape", "an axis's name for its size"),
     ("x.T", "x.T", "no transpose"),
     ("math.pi * x", "math.pi", "`pi`"),
@@ -144,7 +148,7 @@ def test_every_mistake_of_an_op_is_found_and_none_that_follows_from_another():
             w = x ^ 2
         else:
             w = x * b
-        return z + w + sum(weight, N) + cumsum(xx)
+        return z + w + sum(weight, N) + cumprod(xx)
         """
     keys = """
         checks: [epz > 0, x > 0]
@@ -153,7 +157,7 @@ def test_every_mistake_of_an_op_is_found_and_none_that_follows_from_another():
           weight: x
         """
     assert marks(op(compute, keys)) == [
-        *("wieght", "bais", "falg", "x ^ 2", "N", "cumsum", "xx"),
+        *("wieght", "bais", "falg", "x ^ 2", "N", "cumprod", "xx"),
         *("epz", "x > 0", "gard", "x"),
     ]
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opmill/cpu/column_sums.h"
+#include "opmill/cpu/scan.h"
 #include "opmill/cpu/selection.h"
 #include "opmill/cpu/slots.h"
 #include "opmill/cpu/tensor.h"

@@ -126,6 +126,8 @@ struct Iterator {
 
 struct Pass {
   bool folds = false;
+  // Whether its tiles go from the end of the row, which must be one run, to the start.
+  bool reverse = false;
   // Its part of the stage's time is [begins, ends), in 64ths.
   int begins = 0;
   int ends = 64;
@@ -136,7 +138,7 @@ class Tile {
  public:
   Tile(Worker& worker, Pass pass, const int64_t* first_row, int64_t rows, int64_t begin,
        int64_t end)
-      : worker(worker), nest(worker.nest), pass(pass), rows_(rows), step_(begin), end_(end) {
+      : worker(worker), nest(worker.nest), pass(pass), rows_(rows), step_(begin), begin_(begin), end_(end) {
     for (int dim = 0; dim < nest.launch.dims; ++dim) index[dim] = first_row[dim];
   }
 
@@ -158,12 +160,13 @@ class Tile {
     }
     steps_ = min(last_ - first_, nest.tile_steps);
     if (pass.folds) steps_ = min(steps_, tuning::kFoldedVectors);
+    const int64_t first = pass.reverse ? begin_ + end_ - first_ - steps_ : first_;
     if (nest.across_rows) {
-      index[nest.run_dim] = first_;
+      index[nest.run_dim] = first;
       lanes = rows_, cross = steps_, cross_dim = nest.run_dim;
     } else {
-      index[nest.run_dim] = first_ * kLanes;
-      lanes = min(steps_ * kLanes, nest.launch.size[nest.run_dim] - first_ * kLanes);
+      index[nest.run_dim] = first * kLanes;
+      lanes = min(steps_ * kLanes, nest.launch.size[nest.run_dim] - first * kLanes);
       cross = runs_ > 1 ? runs_ : rows_;
       cross_dim = runs_ > 1 ? nest.order[nest.kept_dims + 1] : nest.row_dim;
     }
@@ -200,7 +203,7 @@ class Tile {
  private:
   const int64_t rows_;
   int64_t step_;
-  const int64_t end_;
+  const int64_t begin_, end_;
   // It covers `steps_` steps from `first_` of `runs_` runs, and the tiles go on to `last_`.
   int64_t first_ = 0, last_ = 0, steps_ = 0, runs_ = 1;
 };

@@ -10,7 +10,7 @@
 
 namespace opmill::cuda {
 
-enum class StageKind : uint8_t { Map, Reduce, Scatter, Select };
+enum class StageKind : uint8_t { Map, Reduce, Scan, Scatter, Select };
 
 // What the generator decided for a stage. codegen/passes/schedule_cuda.py explains the fields.
 struct Schedule {
@@ -27,6 +27,7 @@ struct Schedule {
   int elements;
   int narrow_elements;
   int max_threads;
+  bool reverse = false;
 };
 
 // What the host knows of a compiled kernel.
@@ -38,6 +39,7 @@ struct Shape : Schedule {
   // The 32-bit words of a thread's largest fold, and of all its folds.
   int largest_fold;
   int all_folds;
+  int folds;
 };
 
 struct Grid {
@@ -129,7 +131,8 @@ OPMILL_HOST void split(Grid& grid, const Launch& launch, const Shape& shape, int
   const int most_packs = shape.kind == StageKind::Reduce ? tuning::kLongestChain
                          : shape.keeps_axes ? larger(usual_packs, tuning::kPacksPerRowStep)
                                             : usual_packs;
-  int64_t parts = ceil_div(packs, most_packs);
+  // Splitting costs a scan another pass.
+  int64_t parts = shape.kind == StageKind::Scan ? 1 : ceil_div(packs, most_packs);
   const int64_t processors = multiprocessors(), blocks = grid.blocks_per_part.value;
   const bool is_large = launch.rows * launch.length / processors >= tuning::kElementsWorthSplitting;
   if (blocks < processors && (is_large || packs > tuning::kLoadWorthSplitting * usual_packs)) {

@@ -50,6 +50,11 @@ OPMILL_HOST void launch_grid(const char* name, Kernel<kOperands, Uniforms...> ke
   }
 }
 
+// What the warps of a row exchange their folds through.
+OPMILL_HOST size_t shared_bytes(const Grid& grid, const Shape& shape) {
+  return grid.row_mask() < kWarp ? 0 : grid.threads() * shape.largest_fold * sizeof(uint32_t);
+}
+
 // Runs a map, a reduction or a scatter. It never waits for the device.
 template <int kOperands, class... Uniforms>
 OPMILL_HOST void launch_rows(const char* name, Kernel<kOperands, Uniforms...> kernel,
@@ -57,8 +62,7 @@ OPMILL_HOST void launch_rows(const char* name, Kernel<kOperands, Uniforms...> ke
   const Grids grids(launch, shape);
   for (int number = 0; number < grids.count(); ++number) {
     const Grid grid = grids[number];
-    const int words = grid.row_mask() < kWarp ? 0 : grid.threads() * shape.largest_fold;
-    launch_grid(name, kernel, launch, grid, words * sizeof(uint32_t), uniforms...);
+    launch_grid(name, kernel, launch, grid, shared_bytes(grid, shape), uniforms...);
   }
 }
 

@@ -18,6 +18,7 @@ struct Operands {
 
 template <class... Types>
 struct Folds {
+  static constexpr int kCount = sizeof...(Types);
   static constexpr int kWords = (0 + ... + kWordsOf<Types>);
 
   static constexpr int largest() {
@@ -104,6 +105,7 @@ class Tile {
  public:
   static constexpr int kOperands = Stage::kSchedule.operands;
   static constexpr bool kKeepsAxes = Stage::kSchedule.keeps_axes;
+  static constexpr bool kReverse = Stage::kSchedule.reverse;
 
   using Real = typename Stage::Real;
   using Arguments = cuda::Arguments<kOperands>;
@@ -114,6 +116,7 @@ class Tile {
   static constexpr bool kAcross = Instance::key.inner == Side::Kept;
   static constexpr int kWidth = kPackWidth;
   static constexpr int kRows = kAcross ? kWidth : 1;
+  static constexpr int kLargestFold = kRows * Stage::Folds::largest();
   static constexpr int kUnroll = packs_in_flight<Stage>(Instance::key, kWidth);
   static constexpr int kMaxThreads = kAcross ? tuning::kThreads : Stage::kSchedule.max_threads;
   // A row this short belongs to one thread, and its loops have constant bounds.
@@ -130,8 +133,9 @@ class Tile {
             kUnroll,
             kGeneral ? Stage::kSchedule.elements : kUnroll,
             kShortRow > 0,
-            kRows * Stage::Folds::largest(),
-            kRows * Stage::Folds::kWords};
+            kLargestFold,
+            kRows * Stage::Folds::kWords,
+            Stage::Folds::kCount};
   }
 
   const Grid& grid;
@@ -158,13 +162,20 @@ class Tile {
     const Index first = share.part * Index(grid.packs_per_part);
     const Index count = smaller(Index(grid.packs_per_part), Index(grid.packs) - first);
     begin = first + share.thread;
-    end = !share.has_row ? 0 : kShortRow ? kShortRow : first + count;
+    part_end_ = kShortRow ? kShortRow : first + count;
+    end = share.has_row ? part_end_ : 0;
   }
 
   OPMILL_DEVICE bool has_row() const { return share.has_row; }
 
-  // Pack `index` of the row.
+  OPMILL_DEVICE unsigned row_mask() const { return kShortRow ? 0 : grid.row_mask(); }
+
+  // Whether any thread of the block has a pack when this one is at `index`.
+  OPMILL_DEVICE bool in_part(Index index) const { return index - share.thread < part_end_; }
+
+  // Pack `index` of the row, in the order of the stage's passes.
   OPMILL_DEVICE auto locate(Index index) const {
+    if constexpr (kReverse) index = Index(grid.packs) - 1 - index;
     using Found = Place<Index, Stage::kSchedule.one_dimension ? 0 : kOperands, kWidth>;
     return Found::of(index, kWidth / kRows, grid, operands, grid.kept_dims, grid.dims);
   }
@@ -204,6 +215,7 @@ class Tile {
     saved_words_ += kWordsOf<Total>;
   }
 
+  Index part_end_;
   int saved_words_ = 0;
 };
 
