@@ -83,15 +83,23 @@ def _excerpt(line: str, start: int) -> tuple[str, int]:
     return "".join(c if c.isprintable() else "?" for c in line), start
 
 
+def in_file_order(mistakes: Iterable[Mistake]) -> tuple[Mistake, ...]:
+    unique = dict.fromkeys(mistakes)
+    return tuple(sorted(unique, key=lambda m: (m.location.line, m.location.column)))
+
+
 class SpecError(Exception):
-    """An ops file has mistakes. The message lists them all, in file order."""
+    """An ops file has mistakes. The message lists the first 100, in file order."""
 
     def __init__(self, mistakes: Iterable[Mistake]) -> None:
-        unique = dict.fromkeys(mistakes)
-        self._mistakes = tuple(
-            sorted(unique, key=lambda m: (m.location.line, m.location.column))
-        )
-        super().__init__("\n".join(map(str, self._mistakes)))
+        self._mistakes = in_file_order(mistakes)
+        lines = list(map(str, self._mistakes[: limits.MISTAKES]))
+        if rest := self._mistakes[limits.MISTAKES :]:
+            lines.append(
+                f"{rest[0].location.file}:{rest[0].location.line}: more mistakes follow; "
+                f"only the first {limits.MISTAKES} are shown"
+            )
+        super().__init__("\n".join(lines))
 
     def __reduce__(self) -> tuple[type[SpecError], tuple[tuple[Mistake, ...]]]:
         # Worker processes pickle errors, and the default would pass the message back in.

@@ -5,6 +5,8 @@ FILE_BYTES = 4 * 1024 * 1024
 EXPANDED_CHARACTERS = 16 * 1024 * 1024
 EXPANDED_VALUES = 1_000_000
 YAML_NESTING = 32
+# The reading of a file ends once it has more than these.
+MISTAKES = 100
 
 # These two also bound a check, a size expression and a `reference`.
 FORMULA_CHARACTERS = 20_000

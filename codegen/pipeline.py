@@ -23,19 +23,23 @@ _TOO_LARGE = (
 
 
 def plan_file(file: OpsFile) -> tuple[Plan, ...]:
-    """Raises `SpecError` with all of the file's mistakes."""
-    mistakes, plans = list(file.mistakes), []
-    for entry in file.entries:
-        with _noting(entry, mistakes):
-            plan, messages = _planned(entry)
-            plans.append(plan)
-            mistakes += _about(entry, messages)
-    for entry, keys in file.flawed:
-        with _noting(entry, mistakes):
-            if _formulas_can_run(entry, keys):
-                check_entry(entry, trusts_checks=False)
-            else:
-                mistakes += misspellings(entry)
+    """Raises `SpecError` with the file's mistakes."""
+    mistakes: list[Mistake] = []
+    plans = []
+    for entry, own in file:
+        mistakes += own
+        if entry:
+            with _noting(entry, mistakes):
+                if not own:
+                    plan, messages = _planned(entry)
+                    plans.append(plan)
+                    mistakes += _about(entry, messages)
+                elif _formulas_can_run(entry, {mistake.key for mistake in own}):
+                    check_entry(entry, trusts_checks=False)
+                else:
+                    mistakes += misspellings(entry)
+        if len(set(mistakes)) > limits.MISTAKES:
+            break
     if mistakes:
         raise SpecError(mistakes)
     return tuple(plans)

@@ -25,7 +25,8 @@ from runtime.ops.description import Op
 def read_cases(path: Path, ops: Mapping[str, Op]) -> list[Case]:
     """Raises `SpecError` with every mistake of the file."""
     try:
-        nodes = read_tree(Source(str(path), decode(path.read_bytes(), str(path))))
+        source = Source(str(path), decode(path.read_bytes(), str(path)))
+        nodes = list(read_tree(source))
     except Refusal as refusal:
         raise SpecError([Mistake(refusal.text.locate(), refusal.message)]) from None
     cases: list[Case] = []

@@ -54,7 +54,7 @@ def _view(op: Op) -> OpView:
         string_literal(f"{signature.namespace}::{signature.name}"),
         string_literal(signature.overload),
         comment(format_signature(signature)),
-        comment(entry.doc),
+        comment(_shortened(entry.doc)),
         parameters(op),
         result_type(op),
         len(op.result_names),
@@ -69,3 +69,8 @@ def binding_files(ops: Sequence[Op]) -> dict[str, str]:
         "csrc/binding.cpp": render("host/binding.cpp.j2", ops=views),
         "csrc/ops.h": render("host/ops.h.j2", ops=views),
     }
+
+
+def _shortened(doc: str) -> str:
+    """clang-format takes quadratic time over a comment. The docstring has it all."""
+    return doc if len(doc) <= 4000 else f"{doc[:4000]} ..."

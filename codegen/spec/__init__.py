@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from codegen import limits
-from codegen.errors import Location, Mistake
+from codegen.errors import Location, Mistake, in_file_order
 from codegen.spec.clashes import Names
 from codegen.spec.entry import read_entry
 from codegen.spec.model import Entry
@@ -19,16 +21,31 @@ __all__ = ["OpsFile", "read_file", "read_text"]
 _TOO_LARGE = f"the file passes the limit of {limits.FILE_BYTES:,} bytes; split it"
 
 
-@dataclass(frozen=True)
+class ReadEntry(NamedTuple):
+    """As much of an entry as could be read, and its mistakes."""
+
+    entry: Entry | None
+    mistakes: Sequence[Mistake]
+
+
 class OpsFile:
-    """The entries that have no mistake, and every mistake, both in file order.
+    """Its entries are read as they are asked for, so a hopeless file can be left early."""
 
-    `flawed` holds what could be read of the others, with the keys of their mistakes.
-    """
+    def __init__(self, entries: Iterable[ReadEntry]) -> None:
+        self._unread = entries
 
-    entries: tuple[Entry, ...]
-    mistakes: tuple[Mistake, ...]
-    flawed: tuple[tuple[Entry, frozenset[str | None]], ...] = ()
+    def __iter__(self) -> Iterator[ReadEntry]:
+        self._unread, own = itertools.tee(self._unread)
+        return own
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        """Those that have no mistake."""
+        return tuple(entry for entry, mistakes in self if entry and not mistakes)
+
+    @property
+    def mistakes(self) -> tuple[Mistake, ...]:
+        return in_file_order(mistake for _, mistakes in self for mistake in mistakes)
 
 
 def read_file(path: Path) -> OpsFile:
@@ -54,33 +71,28 @@ def read_text(
     """`sources` are relative to `directory`, by default the current one."""
     if len(text) > limits.FILE_BYTES:
         return _refused(Location(name, 1, 1), _TOO_LARGE)
+    return OpsFile(_read_entries(Source(name, text), directory or Path()))
+
+
+def _read_entries(source: Source, directory: Path) -> Iterator[ReadEntry]:
+    names, node = Names(), None
     try:
-        nodes = read_tree(Source(name, text))
+        for node in read_tree(source):
+            report = Report()
+            reading = read_entry(node, directory, report)
+            if reading:
+                namespace = reading.entry.signature.namespace
+                names.claim(namespace, reading.overloads, report)
+            yield ReadEntry(reading.entry if reading else None, report.mistakes)
     except Refusal as refusal:
-        return _refused(refusal.text.locate(), refusal.message)
-    if not nodes:
-        return _refused(
-            Location(name, 1, 1),
+        yield from _refused(refusal.text.locate(), refusal.message)
+        return
+    if node is None:
+        yield from _refused(
+            Location(source.name, 1, 1),
             "the file holds no op; an op starts with `- func: name(Tensor x) -> Tensor`",
         )
 
-    entries, flawed = [], []
-    mistakes: list[Mistake] = []
-    names = Names()
-    for node in nodes:
-        report = Report()
-        reading = read_entry(node, directory or Path(), report)
-        if reading:
-            names.claim(reading.entry.signature.namespace, reading.overloads, report)
-            if not report.mistakes:
-                entries.append(reading.entry)
-            else:
-                keys = frozenset(mistake.key for mistake in report.mistakes)
-                flawed.append((reading.entry, keys))
-        mistakes += report.mistakes
-    mistakes.sort(key=lambda mistake: (mistake.location.line, mistake.location.column))
-    return OpsFile(tuple(entries), tuple(dict.fromkeys(mistakes)), tuple(flawed))
-
 
 def _refused(location: Location, message: str) -> OpsFile:
-    return OpsFile((), (Mistake(location, message),))
+    return OpsFile([ReadEntry(None, [Mistake(location, message)])])

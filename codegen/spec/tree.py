@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -18,26 +19,33 @@ from codegen.spec.yaml_advice import explain_yaml_error
 _COMMENT = re.compile(r" +(#.*)")
 _INDENTATION = re.compile(r"[ \t]*(?=[^ \t#])")
 _HARMLESS_TAGS = (None, "tag:yaml.org,2002:str")
+_BATCH_ENTRIES = 1000
 
 
-def read_tree(source: Source) -> list[Node]:
-    """The entries of the file. Raises `Refusal` only for a file past a limit."""
+def read_tree(source: Source) -> Iterator[Node]:
+    """The entries of the file, parsed a batch at a time.
+
+    Raises `Refusal` only for a file past a limit.
+    """
     text = "\n".join(map(_without_separating_tabs, source.lines))
-    whole = _Builder(source, text).entries(0, len(text))
-    if isinstance(whole, list):
-        return whole
-
-    # YAML stops at its first error. Entry by entry, the others come to light too.
-    first_dash = re.search(r"^ *-(?=\s)", text, re.MULTILINE)
-    if not first_dash:
-        return [whole]
-    dashes = re.finditer(rf"^{first_dash[0]}(?=\s)", text, re.MULTILINE)
-    cuts = [0, *[dash.start() for dash in dashes][1:], len(text)]
-    builder = _Builder(source, text)
-    parts = [builder.entries(start, end) for start, end in pairwise(cuts)]
-    if not any(isinstance(part, Invalid) for part in parts):
-        return [whole]
-    return [n for part in parts for n in (part if isinstance(part, list) else [part])]
+    starts = [0]
+    if first_dash := re.search(r"^ *-(?=\s)", text, re.MULTILINE):
+        dashes = re.finditer(rf"^{first_dash[0]}(?=\s)", text, re.MULTILINE)
+        starts += [dash.start() for dash in dashes][1:]
+    cuts, builder = [*starts, len(text)], _Builder(source, text)
+    for first in range(0, len(starts), _BATCH_ENTRIES):
+        own, before = cuts[first : first + _BATCH_ENTRIES + 1], builder.fork()
+        whole = builder.entries(own[0], own[-1])
+        if isinstance(whole, list):
+            yield from whole
+            continue
+        # YAML stops at its first error. Entry by entry, the others come to light too.
+        builder = before
+        parts = [builder.entries(start, end) for start, end in pairwise(own)]
+        if not any(isinstance(part, Invalid) for part in parts):
+            parts = [whole]
+        for part in parts:
+            yield from part if isinstance(part, list) else [part]
 
 
 def _without_separating_tabs(line: str) -> str:
@@ -57,6 +65,11 @@ class _Builder:
         self._anchors: dict[str, tuple[Node, int, int]] = {}
         self._values = 0
         self._characters = 0
+
+    def fork(self) -> _Builder:
+        other = copy.copy(self)
+        other._anchors = dict(self._anchors)
+        return other
 
     def entries(self, start: int, end: int) -> list[Node] | Invalid:
         if found := FORBIDDEN.search(self._text, start, end):
