@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import importlib.util
 import json
 import os
+import shutil
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable
@@ -15,8 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from codegen import limits
-from runtime.build import cache_directory
+from codegen import limits, loaded
+from runtime.build.cache import cache_directory, file_digest, write_atomically
 
 if TYPE_CHECKING:
     from codegen.spec import OpsFile
@@ -34,7 +37,12 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
     Raises `SpecError` if the file has mistakes, and warns of likely slips. Loading an
     edited file again gives the new kernels.
     """
-    return _import_with_warnings(cached_package(Path(path)), str(Path(path)))
+    file = Path(path)
+    content = _content(file)
+    package = _package_of(file, content)
+    return _import_with_warnings(
+        package, loaded.name_for_file(file, content), str(file)
+    )
 
 
 def loads(text: str) -> ModuleType:
@@ -49,70 +57,89 @@ def loads(text: str) -> ModuleType:
 
         return read_text(text, _TEXT_NAME, directory=Path.cwd())
 
-    package = _generated(text.encode(errors="surrogatepass"), Path.cwd(), read)
-    return _import_with_warnings(package, _TEXT_NAME)
+    content = text.encode(errors="surrogatepass")
+    package = _generated(content, Path.cwd(), read)
+    return _import_with_warnings(package, loaded.name_for_text(content), _TEXT_NAME)
 
 
-def _import_with_warnings(package: Path, file: str) -> ModuleType:
+def _import_with_warnings(package: Path, name: str, file: str) -> ModuleType:
     (texts,) = json.loads((package / _WARNINGS).read_bytes()).values()
     for text in texts:
         warnings.warn(file + text, stacklevel=3)
-    return import_package(package)
+    return import_package(package, name)
 
 
 def cached_package(path: Path) -> Path:
     """The folder of the cache that holds the package of this ops file."""
+    return _package_of(path, _content(path))
 
-    def content() -> bytes:
-        try:
-            with path.open("rb") as file:
-                return file.read(limits.FILE_BYTES + 1)
-        except (OSError, ValueError):
-            # The reader says why, as it does for any other mistake.
-            return b""
 
+def _content(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError):
+        # The reader says why, as it does for any other mistake.
+        return b""
+
+
+def _package_of(path: Path, content: bytes) -> Path:
     def read() -> OpsFile:
         from codegen.spec import read_file
 
         file = read_file(path)
-        if content() != before:
+        if _content(path) != content:
             raise OSError(f"{path} changed while it was being read; try again")
         return file
 
-    before = content()
-    return _generated(before, path.absolute().parent, read)
+    return _generated(content, path.absolute().parent, read)
 
 
 def _generated(content: bytes, home: Path, read: Callable[[], OpsFile]) -> Path:
     """A package that is there already costs a hash: nothing of the generator is imported."""
     key = hashlib.sha256(_toolkit_digest() + os.fsencode(home) + b"\0" + content)
     directory = cache_directory() / "packages" / f"ops_{key.hexdigest()[:20]}"
-    done = directory.with_suffix(".done")
-    if not _is_whole(directory, done):
-        from codegen.emit.package import package_files
-        from codegen.emit.tree import BANNER, write_tree
-        from codegen.pipeline import plan_file
-        from codegen.slips import find_slips
+    if _is_whole(directory):
+        return directory
 
-        plans = plan_file(read())
-        slips = [str(s).removeprefix(s.location.file) for s in find_slips(plans)]
-        files = package_files(plans, None) | {_WARNINGS: json.dumps({BANNER: slips})}
-        write_tree(directory, files)
-        done.write_text(
-            "".join(f"{len(text.encode())} {n}\n" for n, text in files.items())
-        )
+    from codegen.emit.package import package_files
+    from codegen.emit.tree import BANNER, TreeError, write_tree
+    from codegen.pipeline import plan_file
+    from codegen.slips import find_slips
+
+    plans = plan_file(read())
+    slips = [str(s).removeprefix(s.location.file) for s in find_slips(plans)]
+    files = package_files(plans, None) | {_WARNINGS: json.dumps({BANNER: slips})}
+    try:
+        write_tree(directory, files, force=True)
+        listed = "".join(f"{file_digest(directory / n)} {n}\n" for n in files)
+        write_atomically(directory.with_suffix(".done"), listed.encode())
+    except (TreeError, OSError):
+        # A read-only cache may still hold the libraries, whose keys have no path.
+        directory = _temporary_folder() / directory.name
+        write_tree(directory, files, force=True)
     return directory
 
 
-def _is_whole(directory: Path, done: Path) -> bool:
+def _is_whole(directory: Path) -> bool:
     try:
-        listed = [line.split(" ", 1) for line in done.read_text().splitlines()]
-        sizes = (
-            (directory / name).stat().st_size == int(size) for size, name in listed
-        )
-        return bool(listed) and all(sizes)
+        lines = directory.with_suffix(".done").read_text().splitlines()
+        listed = [line.split(" ", 1) for line in lines]
+        return bool(listed) and all(file_digest(directory / n) == d for d, n in listed)
     except (OSError, ValueError):
         return False
+
+
+@cache
+def _temporary_folder() -> Path:
+    folder, owner = Path(tempfile.mkdtemp(prefix="opmill-")), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child leaves it to its parent.
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
 
 
 @cache
@@ -124,21 +151,31 @@ def _toolkit_digest() -> bytes:
     return digest.digest()
 
 
-def import_package(directory: Path) -> ModuleType:
+def import_package(directory: Path, name: str | None = None) -> ModuleType:
     """Runs the package anew, since its hand-written sources may have changed."""
-    name = (
-        "_opmill_" + hashlib.sha256(os.fsencode(directory.resolve())).hexdigest()[:16]
-    )
-    spec = importlib.util.spec_from_file_location(name, directory / "__init__.py")
+    path_digest = hashlib.sha256(os.fsencode(directory.resolve())).hexdigest()
+    own = name or f"_opmill_{path_digest[:16]}"
+    spec = importlib.util.spec_from_file_location(own, directory / "__init__.py")
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     with _IMPORTING:
-        for old in [n for n in sys.modules if n.partition(".")[0] == name]:
-            del sys.modules[old]
-        sys.modules[name] = module
+        earlier = _take_modules(own)
+        sys.modules[own] = module
         try:
             spec.loader.exec_module(module)
         except BaseException:
-            del sys.modules[name]
+            _take_modules(own)
+            sys.modules.update(earlier)
             raise
+        # Pickle refuses a function that is no longer the one under its name.
+        if name and (old := earlier.get(name)) and old.__file__ == module.__file__:
+            if old._package.digest == module._package.digest:
+                sys.modules.update(earlier)
+                old._package.activate(*old._OPS)
+                return old
     return module
+
+
+def _take_modules(package: str) -> dict[str, ModuleType]:
+    names = [n for n in list(sys.modules) if f"{n}.".startswith(f"{package}.")]
+    return {name: sys.modules.pop(name) for name in names}

@@ -40,8 +40,13 @@ def stale_files(directory: Path, files: Mapping[str, str]) -> list[str]:
         return _compare(directory, wanted).paths
 
 
-def write_tree(directory: Path, files: Mapping[str, str]) -> list[str]:
-    """Makes `directory` hold `files`, and returns the paths written or removed."""
+def write_tree(
+    directory: Path, files: Mapping[str, str], force: bool = False
+) -> list[str]:
+    """Makes `directory` hold `files`, and returns the paths written or removed.
+
+    `force` is for a folder of the cache, where a file without the banner is damaged.
+    """
     wanted = _encode(files)
     with _explaining_disk_errors("write", directory):
         if os.path.lexists(directory) and not directory.is_dir():
@@ -50,7 +55,8 @@ def write_tree(directory: Path, files: Mapping[str, str]) -> list[str]:
         with _locked(directory):
             changes = _compare(directory, wanted)
             if changes.paths or _read(directory / MANIFEST) != _manifest(wanted):
-                _refuse_foreign_files(directory, [*changes.write, MANIFEST])
+                if not force:
+                    _refuse_foreign_files(directory, [*changes.write, MANIFEST])
                 _apply(directory, changes, list(wanted))
     return changes.paths
 

@@ -123,7 +123,7 @@ def test_commands_warn_and_succeed(command, tmp_path, capsys):
 
 
 def test_load_warns_under_each_name_of_a_cached_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "import_package", lambda package: package)
+    monkeypatch.setattr(loading, "import_package", lambda package, name: package)
     packages = set()
     for name in ("first.yaml", "second.yaml"):
         (tmp_path / name).write_text(SLIPS[0][0])
