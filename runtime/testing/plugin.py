@@ -15,6 +15,8 @@ from typing import Any
 import pytest
 import torch
 
+from runtime.ops.package import STALE
+
 from .backends import Backend, thread_count
 from .hints import Hints
 from .refusals import NotShown
@@ -121,7 +123,6 @@ class _Hooks:
         return report
 
 
-@pytest.hookimpl(specname="pytest_configure")
 def pytest_configure(config: pytest.Config) -> None:
     """Several packages' `conftest.py` may ask for the plugins. One of each serves all."""
     if not config.pluginmanager.has_plugin("opmill"):
@@ -129,6 +130,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Summary(), "opmill-summary")
 
 
-# The one name that the `conftest.py` of a package from opmill 0.1.0 imports. `specname`
-# makes it the same hook there.
-pytest_pycollect_makemodule = pytest_configure
+def __getattr__(name: str) -> Any:
+    """The `conftest.py` of a package from opmill 0.1.0 imports this name."""
+    if name == "pytest_pycollect_makemodule":
+        raise ImportError(STALE)
+    raise AttributeError(name)

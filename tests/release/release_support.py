@@ -40,7 +40,8 @@ assert gradients(ops.squash(x), x) == [[0.25, 0]]
 """
 
 
-def python(*arguments, cwd, toolkit=ROOT, **variables):
+def python(*arguments, cwd, toolkit=ROOT, status=0, **variables):
+    """What it printed: on stdout, or on stderr if it is meant to fail."""
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
@@ -48,8 +49,8 @@ def python(*arguments, cwd, toolkit=ROOT, **variables):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
 
 
 def committed_project(folder):

@@ -118,8 +118,9 @@ def test_torch_cuda_arch_list_picks_the_architectures(tmp_path, monkeypatch):
 def test_opmill_recycle_mb_switches_recycling(tmp_path, megabytes, recycles):
     # Only the recycler starts results on a huge page.
     code = """
-import generated, torch
-results = [generated.squash(torch.ones(6 << 18)) for _ in range(2)]
+import codegen, torch
+ops = codegen.load("ops.yaml")
+results = [ops.squash(torch.ones(6 << 18)) for _ in range(2)]
 print(all(result.data_ptr() % (2 << 20) == 0 for result in results))
 """
     variables = {"OPMILL_RECYCLE_MB": megabytes, "THP_MEM_ALLOC_ENABLE": "0"}
