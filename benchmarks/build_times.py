@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runtime.build.linking import ninja_directory
+from runtime.build.extension import ninja_directory
 
 ENTRY = "- func: gated(Tensor gate, Tensor up) -> Tensor\n  compute: {}\n"
 

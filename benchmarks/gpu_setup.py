@@ -12,9 +12,9 @@ if missing := [name for name in NEEDED if find_spec(name) is None]:
 import torch  # noqa: E402
 
 from codegen.loading import cached_package, import_package  # noqa: E402
+from runtime import libraries  # noqa: E402
 from runtime.build import find_nvcc  # noqa: E402
-from runtime.build.library import job_count  # noqa: E402
-from runtime.native import build_cuda_sources  # noqa: E402
+from runtime.build.library import build_libraries, job_count  # noqa: E402
 
 OPS = Path(__file__).resolve().parents[1] / "ops.yaml"
 
@@ -43,11 +43,11 @@ def check(device: str, *ops: str) -> None:
 def build(*ops: str) -> None:
     """The host's slowest files would leave most cores idle, so nvcc runs beside them."""
     package = cached_package(OPS)
-    sources = sorted(package.glob("csrc/*.cu"))
+    names = ops or sorted(source.stem for source in package.glob("csrc/*.cu"))
+    wanted = [libraries.STREAM] if torch.version.cuda else []
+    wanted += [libraries.general_cuda(package / "csrc", op) for op in names]
     with ThreadPoolExecutor() as pool:
-        cuda = pool.submit(
-            build_cuda_sources, [s for s in sources if not ops or s.stem in ops]
-        )
+        cuda = pool.submit(build_libraries, wanted)
         import_package(package)
         cuda.result()
 

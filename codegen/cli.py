@@ -73,11 +73,10 @@ def _generate(options: argparse.Namespace) -> int:
 
 
 def _build(options: argparse.Namespace) -> int:
-    from runtime.native import build_cuda
+    from codegen.ahead import build_ahead
 
     _generate(options)
-    import_package(_out(options))
-    build_cuda(_out(options) / "csrc")
+    build_ahead(import_package(_out(options)))
     print(f"{_out(options)}: built")
     return 0
 

@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_DEFAULT_CAP = 64
+DEFAULT_CAP = 64
 _MAX_OPERANDS = 64
 # The enums of opmill/dtype.h and opmill/instance.h.
 _DTYPES = (
@@ -40,6 +40,15 @@ class Key(NamedTuple):
     inner: str
     length: int
     operands: tuple[OperandKey, ...]
+
+    def plain(self) -> tuple[Any, ...]:
+        """Equal to the key, and with a `repr` that is a literal."""
+        return *self[:-1], tuple(map(tuple, self.operands))
+
+    @staticmethod
+    def from_plain(plain: tuple[Any, ...]) -> Key:
+        operands = tuple(OperandKey(*operand) for operand in plain[-1])
+        return Key(*plain)._replace(operands=operands)
 
     def describe(self) -> str:
         present = [operand for operand in self.operands if operand.present]
@@ -91,10 +100,15 @@ class Policy:
     allows_32_bits: bool = True
     # Whether a new key may be compiled.
     compiles: bool = True
-    # Only under `override`, where an instance that fails to compile raises.
+    # Only under `override`.
     reached: list[Reached] | None = None
     # For each op and back end, the keys that count towards the cap.
     admitted: dict[object, set[Key]] = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether an instance that fails to compile raises, as it must in a test."""
+        return self.reached is not None
 
 
 _lock = threading.RLock()
@@ -110,7 +124,7 @@ def policy() -> Policy:
                 raise ValueError(
                     f"OPMILL_INSTANCES must be a whole number from 0 up, not {setting!r}"
                 )
-            _policies.append(Policy(int(setting or _DEFAULT_CAP)))
+            _policies.append(Policy(int(setting or DEFAULT_CAP)))
         return _policies[-1]
 
 
@@ -128,7 +142,7 @@ def _configure() -> None:
 
 @contextmanager
 def override(
-    cap: int = _DEFAULT_CAP, *, allows_32_bits: bool = True, compiles: bool = True
+    cap: int = DEFAULT_CAP, *, allows_32_bits: bool = True, compiles: bool = True
 ) -> Iterator[list[Reached]]:
     """For tests and tools: another policy for the whole process, from a count of zero.
 

@@ -15,6 +15,7 @@ from functools import partial
 from runtime import instances
 from runtime.instances import Key
 from runtime.ops.callbacks import token_for
+from runtime.ops.torch_private import shared
 
 
 def pointer(library: CDLL, function: str, *arguments: object) -> c_void_p:
@@ -32,9 +33,16 @@ def instances_in(library: CDLL, keys: Sequence[Key]) -> dict[Key, int]:
     return dict(zip(keys, functions[: len(keys)]))
 
 
+def recycling_hosts() -> list[CDLL]:
+    """Every host of the process, those of wheels too. All use the first one's recycler."""
+    return shared("recycling_hosts", list)
+
+
 def prepare_host(host: CDLL) -> CDLL:
     host.opmill_register.restype = ctypes.c_char_p
     instances.attach(host)
+    recycling_hosts().append(host)
+    host.opmill_use_recycler(pointer(recycling_hosts()[0], "opmill_recycler"))
     return host
 
 
@@ -45,7 +53,7 @@ class Loader(ABC):
         self._handles: dict[str, c_void_p] = {}
 
     @abstractmethod
-    def cuda_libraries(self, op: str) -> tuple[CDLL, CDLL]:
+    def cuda_libraries(self, op: str) -> Sequence[CDLL]:
         """The op's general CUDA kernels, and the library that finds torch's stream."""
 
     @abstractmethod

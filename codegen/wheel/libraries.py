@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from codegen.ahead import offered
 from codegen.wheel.naming import WheelError
-from runtime.build import Unit, build_library, find_nvcc, toolchain
+from runtime import libraries
+from runtime.build import find_nvcc, toolchain
 from runtime.build.instruction_sets import INSTRUCTION_SETS
-from runtime.build.library import job_count
-from runtime.native import STREAM_UNIT, binding_units, build_host, build_op
+from runtime.build.library import build_libraries
+from runtime.build.recipes import Library
+from runtime.instances import Key
 
 
 @dataclass(frozen=True)
@@ -22,36 +24,43 @@ class Libraries:
     """`files` go by their names in the wheel. `cuda` is a version, if they hold CUDA."""
 
     files: dict[str, Path]
+    # By op and back end, in the order of their library.
+    keys: dict[tuple[str, str], list[Key]]
     instruction_sets: tuple[str, ...]
     cuda: str | None
     needs_cuda: bool
 
 
-def build_libraries(
-    csrc: Path, ops: Sequence[str], sources: Sequence[Path]
+def wheel_libraries(
+    csrc: Path, usual: Mapping[str, Sequence[Key]], sources: Sequence[Path]
 ) -> Libraries:
-    cuda = _cuda_version()
-    units = binding_units(csrc, sources)
-    sets = _instruction_sets()
+    """`usual` has every op, with the keys to compile for it."""
+    cuda, sets = _cuda_version(), _instruction_sets()
+    wanted: dict[str, Library] = {}
+    keys: dict[tuple[str, str], list[Key]] = {}
 
-    def build(name: str, units: Sequence[Unit], isa: str = sets[-1]) -> Path:
-        with_torch = any(unit.kind.startswith("torch") for unit in units)
-        return build_library(
-            name, units, link_flags=["-s"], with_torch=with_torch, isa=isa
-        )
+    def add(name: str, library: Library, isa: str = sets[-1]) -> None:
+        wanted[f"{name}.so"] = replace(library, isa=isa, link_flags=("-s",), label=name)
 
-    def build_cuda(op: str) -> Path:
-        return build(f"{op}_cuda", [Unit(csrc / f"{op}.cu", "cuda")])
+    def add_instances(op: str, back_end: str, target: str, isa: str) -> None:
+        if own := offered(libraries.kernel_file(csrc, op, back_end), usual[op]):
+            keys[op, back_end] = own
+            library = libraries.instances(csrc, op, back_end, own)
+            add(f"{op}.{target}.instances", library, isa)
 
-    files = {"host.so": build_host(sets[-1]), "binding.so": build("binding", units)}
-    files |= {f"{op}.{isa}.so": build_op(csrc, op, isa) for op in ops for isa in sets}
+    add("host", libraries.host())
+    add("binding", binding := libraries.binding(csrc, sources))
     if cuda:
-        files["stream.so"] = build("cuda_stream", [STREAM_UNIT])
-        emitted = [op for op in ops if (csrc / f"{op}.cu").exists()]
-        with ThreadPoolExecutor(job_count()) as pool:
-            for op, library in zip(emitted, pool.map(build_cuda, emitted)):
-                files[f"{op}.cuda.so"] = library
-    return Libraries(files, sets, cuda, any(u.kind == "torch_cuda" for u in units))
+        add("stream", libraries.STREAM)
+    for op in usual:
+        for isa in sets:
+            add(f"{op}.{isa}", libraries.general_cpu(csrc, op), isa)
+            add_instances(op, "cpu", isa, isa)
+        if cuda and (csrc / f"{op}.cu").exists():
+            add(f"{op}.cuda", libraries.general_cuda(csrc, op))
+            add_instances(op, "cuda", "cuda", sets[-1])
+    files = dict(zip(wanted, build_libraries(list(wanted.values()))))
+    return Libraries(files, keys, sets, cuda, binding.with_cuda)
 
 
 def _instruction_sets() -> tuple[str, ...]:

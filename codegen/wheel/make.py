@@ -7,14 +7,15 @@ from pathlib import Path
 
 import torch
 
+from codegen.ahead import usual_keys
 from codegen.emit.python import python_files
 from codegen.emit.render import render
-from codegen.loading import cached_package
+from codegen.loading import cached_package, import_package
 from codegen.pipeline import plan_file
 from codegen.spec import read_file
 from codegen.wheel import naming, vendoring
 from codegen.wheel.archive import write_wheel
-from codegen.wheel.libraries import build_libraries
+from codegen.wheel.libraries import wheel_libraries
 
 
 def make_wheel(file: Path, out: Path, name: str | None, version: str) -> str:
@@ -29,14 +30,20 @@ def make_wheel(file: Path, out: Path, name: str | None, version: str) -> str:
 
     sources = list(dict.fromkeys(path for entry in entries for path in entry.sources))
     ops = [plan.op.name for plan in plans]
-    libraries = build_libraries(cached_package(file) / "csrc", ops, sources)
+    package = import_package(directory := cached_package(file))
+    usual = {op: usual_keys(package, op, thorough=True) for op in ops}
+    libraries = wheel_libraries(directory / "csrc", usual, sources)
     # A library's name in the cache is the digest of all that went into it.
     digest = hashlib.sha256(repr([p.name for p in libraries.files.values()]).encode())
     release = torch.__version__.partition("+")[0]
 
     modules = python_files(plans, []) | vendoring.runtime_files()
     modules["_runtime/native.py"] = render(
-        "wheel/native.py.j2", digest=repr(digest.hexdigest()[:16])
+        "wheel/native.py.j2",
+        digest=repr(digest.hexdigest()[:16]),
+        keys=repr(
+            {at: [key.plain() for key in own] for at, own in libraries.keys.items()}
+        ),
     )
     modules["_runtime/__init__.py"] = render(
         "wheel/fit.py.j2",

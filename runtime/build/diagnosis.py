@@ -14,9 +14,9 @@ from typing import Literal
 
 from runtime.build import cache, toolchain
 from runtime.build.errors import BuildError
+from runtime.build.extension import ninja_directory
 from runtime.build.instruction_sets import host_isa
 from runtime.build.library import job_count
-from runtime.build.linking import ninja_directory
 
 # Only a "problem" stops CPU ops from working.
 Finding = tuple[Literal["ok", "note", "problem"], str]
@@ -99,7 +99,7 @@ def _nvcc() -> Finding:
 def _ninja() -> Finding:
     folder = ninja_directory()
     if folder is None:
-        return "note", "not found, so the C++ compiler links; `pip install ninja`"
+        return "problem", "not found; run `pip install ninja`"
     return "ok", os.path.join(folder, "ninja")
 
 

@@ -1,18 +1,31 @@
-"""From units to a shared library: look, compile what is missing, link."""
+"""Finds libraries in the cache, and builds those that it lacks."""
 
 import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.build import cache
-from runtime.build.errors import BuildError
-from runtime.build.linking import Linker
-from runtime.build.objects import Contents, compile_object, find_object, log_path
-from runtime.build.recipes import KINDS, Recipe, Tools, Unit, recipe_for
+from runtime.build import cache, extension, torch_config
+from runtime.build.errors import BuildError, MissingCompiler
+from runtime.build.recipes import (
+    Library,
+    Recipe,
+    Tools,
+    Unit,
+    check_unit,
+    link_flags,
+    recipe_for,
+)
+from runtime.build.sources import Snapshot
+from runtime.build.toolchain import run_tool
+
+_ATTEMPTS = 3
+
+# Writes its product somewhere in the given folder. Returns it, and the compiler's messages.
+Maker = Callable[[Library, list[Recipe], Path], tuple[Path, str]]
 
 
 def build_library(
@@ -29,35 +42,35 @@ def build_library(
     A library `with_torch` links torch's, and loads once torch is imported. `isa` is
     the instruction set of "cpu" units, by default this CPU's.
     """
-    if not units:
-        raise BuildError(f"{name}: there are no source files to build")
-    tools = Tools(isa)
-    recipes = [recipe_for(unit, tools) for unit in units]
-    linker = Linker(tools, {unit.kind for unit in units}, link_flags, with_torch)
-    contents = Contents()
-    found = {i: find_object(recipe, contents) for i, recipe in enumerate(recipes)}
-    objects = {index: path for index, path in found.items() if path is not None}
-    if len(objects) == len(units):
-        library = _library_path(name, linker, list(objects.values()))
-        if cache.is_intact(library):
-            return library
+    library = Library(name, tuple(units), with_torch, tuple(link_flags), isa)
+    return build_libraries([library])[0]
 
-    missing = [i for i in found if i not in objects or not cache.is_intact(objects[i])]
-    missing.sort(key=lambda index: KINDS.index(units[index].kind))
-    with cache.explaining_disk_errors():
-        compiled = _compile_all(name, [recipes[index] for index in missing])
-        objects.update(zip(missing, compiled, strict=True))
-        return _link(name, linker, [objects[index] for index in found])
+
+def build_libraries(libraries: Sequence[Library]) -> list[Path]:
+    """Builds side by side, starting in this order."""
+    tools, snapshot = Tools(), Snapshot()
+    paths = {library: _find(library, tools, snapshot) for library in libraries}
+    missing = [library for library, path in paths.items() if path is None]
+    if missing:
+        with cache.explaining_disk_errors():
+            paths |= _build_all(missing, tools)
+    return [path for library in libraries if (path := paths[library])]
 
 
 def compile_cuda_report(
     source: Path, arch: str = "sm_90", flags: Sequence[str] = ()
 ) -> str:
     """What nvcc and `ptxas -v` print for `source`: warnings, registers and spills."""
+
+    def make(_: Library, recipes: list[Recipe], folder: Path) -> tuple[Path, str]:
+        report = folder / "report"
+        report.write_text(_compile(recipes[0], folder / "unit.o"), "utf-8")
+        return report, ""
+
     unit = Unit(source, "cuda", (f"-arch={arch}", "-Xptxas", "-v", *flags))
     with cache.explaining_disk_errors():
-        path, _ = compile_object(recipe_for(unit, Tools()))
-        return log_path(path).read_text("utf-8")
+        path, _ = _build(Library("report", (unit,)), Tools(), make, ".txt")
+        return path.read_text("utf-8")
 
 
 def job_count() -> int:
@@ -69,49 +82,112 @@ def job_count() -> int:
     return os.cpu_count() or 1
 
 
-def _compile_all(name: str, recipes: Sequence[Recipe]) -> list[Path]:
-    if not recipes:
-        return []
+def say(message: str) -> None:
+    with suppress(OSError):  # A closed pipe must not fail the build.
+        print(f"opmill: {message}", file=sys.stderr, flush=True)
+
+
+def _entry(library: Library, tools: Tools, snapshot: Snapshot) -> Path:
+    """The folder for all that the library depends on, but for the compilers."""
+    if not library.units:
+        raise BuildError(f"{library.name}: there are no source files to build")
+    parts: list[object] = [library.name, library.with_torch, library.isa]
+    for unit in library.units:
+        check_unit(unit)
+        folders, flags = unit.split_flags()
+        contents = snapshot.contents(os.path.abspath(unit.source), folders, flags)
+        parts += [unit.kind, flags, contents, unit.kind == "cpu" and tools.isa]
+        parts.append(unit.by_nvcc and tools.architectures)
+    if library.with_torch or any(unit.with_torch for unit in library.units):
+        parts.append(torch_config.torch_identity())
+    for flag in library.link_flags:
+        # It may name an archive or a version script.
+        parts += [flag, *map(cache.file_digest, (flag, re.split("[,=]", flag)[-1]))]
+    return cache.cache_directory() / "libraries" / cache.digest(*parts)
+
+
+def _path(library: Library, tools: Tools, entry: Path, suffix: str = ".so") -> Path:
+    flags = [recipe_for(unit, tools, library.isa).flags for unit in library.units]
+    nvcc = library.with_cuda and tools.nvcc.identity
+    key = cache.digest(
+        entry.name, flags, link_flags(library, tools), tools.host.identity, nvcc
+    )
+    label = re.sub(r"\W", "_", library.name, flags=re.ASCII)[:64]
+    return entry / f"lib{label}-{key}{suffix}"
+
+
+def _find(library: Library, tools: Tools, snapshot: Snapshot) -> Path | None:
+    entry = _entry(library, tools, snapshot)
+    try:
+        path = _path(library, tools, entry)
+    except MissingCompiler:
+        # What any compiler made of these sources will do.
+        for path in filter(cache.is_intact, sorted(entry.glob("*.so"))):
+            return path
+        raise
+    return path if cache.is_intact(path) else None
+
+
+def _build_all(libraries: Sequence[Library], tools: Tools) -> dict[Library, Path]:
     from concurrent.futures import ThreadPoolExecutor, as_completed
 
-    count = len(recipes)
-    _say(f"building {name}: {count} file{'s' * (count > 1)} to compile")
+    def build(library: Library) -> tuple[Path, float]:
+        started = time.monotonic()
+        path, messages = _build(library, tools, _make)
+        if messages.strip():
+            say(f"{library.name}:\n{messages.rstrip()}")
+        return path, time.monotonic() - started
+
+    first, count = libraries[0], len(libraries)
+    say(f"building {first.label or first.name if count == 1 else f'{count} libraries'}")
+    if count == 1:
+        return {first: build(first)[0]}
     pool = ThreadPoolExecutor(job_count())
     try:
-        jobs = {pool.submit(_compile_one, recipe): recipe for recipe in recipes}
+        jobs = {pool.submit(build, library): library for library in libraries}
         for done, job in enumerate(as_completed(jobs), 1):
-            file = os.path.basename(jobs[job].source)
-            _say(f"[{done}/{count}] {file} {job.result()[1]}")
-        return [job.result()[0] for job in jobs]
+            name = jobs[job].label or jobs[job].name
+            say(f"[{done}/{count}] {name} ({job.result()[1]:.1f} s)")
+        return {library: job.result()[0] for job, library in jobs.items()}
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _compile_one(recipe: Recipe) -> tuple[Path, str]:
-    started = time.monotonic()
-    path, compiled_here = compile_object(recipe)
-    if not compiled_here:
-        return path, "(compiled by another build)"
-    warnings = log_path(path).read_text("utf-8")
-    return path, f"({time.monotonic() - started:.1f} s)\n{warnings}".rstrip()
+def _build(
+    library: Library, tools: Tools, make: Maker, suffix: str = ".so"
+) -> tuple[Path, str]:
+    recipes = [recipe_for(unit, tools, library.isa) for unit in library.units]
+    for _ in range(_ATTEMPTS):
+        snapshot = Snapshot()
+        path = _path(library, tools, _entry(library, tools, snapshot), suffix)
+        with cache.locked(path.parent):
+            if cache.is_intact(path):
+                return path, ""
+            with cache.scratch(path.parent) as folder:
+                product, messages = make(library, recipes, folder)
+                # After an edit it would be filed under the wrong key.
+                if snapshot.is_current():
+                    cache.publish(product, path)
+                    return path, messages
+    raise BuildError(f"the sources of {library.name} kept changing while it compiled")
 
 
-def _link(name: str, linker: Linker, objects: Sequence[Path]) -> Path:
-    library = _library_path(name, linker, objects)
-    with cache.locked(library.parent):
-        if not cache.is_intact(library):
-            _say(f"linking {name}")
-            with cache.scratch(library.parent) as folder:
-                cache.publish(linker.link(name, objects, folder), library)
-    return library
+def _make(library: Library, recipes: list[Recipe], folder: Path) -> tuple[Path, str]:
+    if extension.can_build(library, recipes):
+        return extension.build(library, recipes, folder)
+    tools, output = recipes[0].tools, folder / "library.so"
+    objects = [folder / f"{n}.o" for n in range(len(recipes))]
+    messages = "".join(map(_compile, recipes, objects))
+    command = [*tools.host.command, *map(str, objects), *link_flags(library, tools)]
+    if library.with_torch:
+        with_cuda = any(unit.kind == "torch_cuda" for unit in library.units)
+        command += torch_config.library_flags(with_cuda=with_cuda)
+        command += torch_config.openmp_link_flags(tools.host)
+    messages += run_tool([*command, "-o", str(output)], f"linking {library.name}")
+    return output, messages
 
 
-def _library_path(name: str, linker: Linker, objects: Sequence[Path]) -> Path:
-    key = cache.digest(name, linker.key, [path.name for path in objects])
-    label = re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
-    return cache.cache_directory() / "libraries" / key / f"lib{label}-{key}.so"
-
-
-def _say(message: str) -> None:
-    with suppress(OSError):  # A closed pipe must not fail the build.
-        print(f"opmill: {message}", file=sys.stderr, flush=True)
+def _compile(recipe: Recipe, output: Path) -> str:
+    source = os.path.abspath(recipe.unit.source)
+    command = [*recipe.command(), "-c", source, "-o", str(output)]
+    return run_tool(command, f"compiling {source}")

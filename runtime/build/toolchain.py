@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runtime.build.cache import cache_directory, digest, file_digest, write_atomically
-from runtime.build.errors import BuildError
+from runtime.build.errors import BuildError, MissingCompiler
 
 INSTALL_CXX = (
     "Install gcc 12 or newer (`apt install g++`, `dnf install gcc-c++`), "
@@ -88,7 +88,9 @@ def host_compiler() -> Compiler:
             words = shlex.split(setting) or words
     program = shutil.which(words[0])
     if program is None:
-        raise BuildError(f"no C++ compiler: `{setting}` was not found. {INSTALL_CXX}")
+        raise MissingCompiler(
+            f"no C++ compiler: `{setting}` was not found. {INSTALL_CXX}"
+        )
     return _identify((os.path.abspath(program), *words[1:]), _probe_host)
 
 
@@ -120,7 +122,9 @@ def cuda_compiler() -> Compiler:
     if nvcc is None:
         home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
         where = f" in {os.path.join(home, 'bin')}" if home else ""
-        raise BuildError(f"no CUDA compiler: nvcc was not found{where}. {INSTALL_NVCC}")
+        raise MissingCompiler(
+            f"no CUDA compiler: nvcc was not found{where}. {INSTALL_NVCC}"
+        )
     return _identify((str(nvcc),), _probe_nvcc)
 
 

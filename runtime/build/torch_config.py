@@ -65,19 +65,24 @@ def uses_openmp(host: Compiler) -> bool:
     return torch.backends.openmp.is_available() and not host.is_clang
 
 
-def library_flags(host: Compiler, *, with_cuda: bool) -> list[str]:
+def library_flags(*, with_cuda: bool) -> list[str]:
     from torch.utils import cpp_extension
 
-    folders = [Path(path) for path in cpp_extension.library_paths()]
-    flags = [*(f"-L{folder}" for folder in folders), "-lc10", "-ltorch_cpu", "-ltorch"]
-    if with_cuda:
-        flags += ["-lc10_cuda", "-ltorch_cuda"]
-    if uses_openmp(host):
-        # Some wheels rename their libgomp; the system's would then be a second pool.
-        folders.append(folders[0].parent.with_name("torch.libs"))
-        bundled = [path for folder in folders for path in folder.glob("libgomp*.so*")]
-        flags.append(str(bundled[0]) if bundled else "-fopenmp")
-    return flags
+    flags = [f"-L{folder}" for folder in cpp_extension.library_paths()]
+    flags += ["-lc10", "-ltorch_cpu", "-ltorch"]
+    return flags + ["-lc10_cuda", "-ltorch_cuda"] * with_cuda
+
+
+def openmp_link_flags(host: Compiler) -> list[str]:
+    import torch
+
+    if not uses_openmp(host):
+        return []
+    # Some wheels rename their libgomp; the system's would then be a second pool.
+    home = Path(torch.__file__).parent
+    folders = home / "lib", home.with_name("torch.libs")
+    bundled = [path for folder in folders for path in folder.glob("libgomp*.so*")]
+    return [str(bundled[0]) if bundled else "-fopenmp"]
 
 
 def wanted_architectures() -> str:

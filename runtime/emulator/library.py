@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runtime.build.library import build_libraries
+from runtime.build.recipes import Library, Unit
+
 CORE_SOURCE = Path(__file__).parent / "core" / "core.cpp"
 
 # -Og compiles quickest, and keeps accesses as the source has them: -O1 splits a vector
@@ -48,12 +51,15 @@ class Core:
         self.settings = Settings()
 
     def load(self, name: str, cu_path: Path, flags: Sequence[str] = ()) -> ctypes.CDLL:
-        from runtime.build import Unit, build_library
+        library = self.library(name, cu_path, flags, f"{name} (emulated)")
+        return ctypes.CDLL(str(*build_libraries([library])))
 
+    def library(
+        self, name: str, cu_path: Path, flags: Sequence[str], label: str
+    ) -> Library:
         unit = Unit(cu_path, "plain", (*KERNEL_FLAGS, *flags))
         link_flags = (str(self._load_core()), _WRAP_FLAG)
-        path = build_library(name, [unit], link_flags=link_flags, with_torch=False)
-        return ctypes.CDLL(str(path))
+        return Library(name, (unit,), False, link_flags, direct=True, label=label)
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
@@ -74,14 +80,11 @@ class Core:
         return _parse(text) if text else None
 
     def _load_core(self) -> Path:
-        from runtime.build import Unit, build_library
-
         with self._lock:
             if self._path is None:
                 unit = Unit(CORE_SOURCE, "plain", self._flags)
-                path = build_library(
-                    "emulator", [unit], link_flags=("-ldl",), with_torch=False
-                )
+                core = Library("emulator", (unit,), False, ("-ldl",), direct=True)
+                (path,) = build_libraries([core])
                 library = ctypes.CDLL(str(path))
                 library.opmill_emulator_take_log.restype = ctypes.c_char_p
                 library.opmill_emulator_take_fault.restype = ctypes.c_char_p

@@ -60,7 +60,7 @@ class Kernels {
       if (const StageFunction own = specialised(stage, launch, innermost, ask)) return own;
     }
     launch.inner = inner_side(launch);
-    return general[stage];
+    return launch.general;
   }
 
  private:

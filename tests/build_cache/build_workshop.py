@@ -108,5 +108,5 @@ class RecordingCompiler:
 
     def take_compiled(self):
         """The names of the sources compiled since the last look, in order."""
-        calls = [call for call in self.take_calls() if " -MT unit " in call]
-        return [Path(call.split(" -c ")[1].split(" -MMD")[0]).name for call in calls]
+        calls = [call for call in self.take_calls() if " -c " in call]
+        return [Path(call.split(" -c ")[1].split(" -o ")[0]).name for call in calls]

@@ -11,6 +11,7 @@ import torch
 from build_workshop import answer, answering, build, finish, script, start_build, write
 
 from runtime.build import BuildError, Unit, host_isa, instruction_sets, recipes
+from runtime.build.library import build_libraries
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 AVX2 = {"avx2", "fma", "f16c", "bmi2"}
@@ -20,7 +21,7 @@ AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 def test_warm_build_runs_no_compiler_and_says_nothing(tmp_path, compiler, capsys):
     unit = answering(tmp_path / "a.cpp", 1)
     cold = build(unit)
-    assert "[1/1] a.cpp" in capsys.readouterr().err
+    assert capsys.readouterr().err == "opmill: building tiny\n"
     assert compiler.take_compiled() == ["a.cpp"]
     assert build(unit) == cold
     assert compiler.take_calls() == []
@@ -56,12 +57,49 @@ def test_moved_and_touched_tree_is_not_rebuilt(tmp_path, compiler):
     assert answer(moved) == 42
 
 
-def test_libraries_share_a_unit(tmp_path, compiler):
-    shared = Unit(write(tmp_path / "shared.cpp", "int ten() { return 10; }"), "plain")
-    for n in (1, 2):
-        own = answering(tmp_path / f"{n}.cpp", f"ten() + {n}", "int ten();")
-        assert answer(shared, own) == 10 + n
-    assert sorted(compiler.take_compiled()) == ["1.cpp", "2.cpp", "shared.cpp"]
+def test_cpp_extension_compiles_the_sources_themselves(tmp_path, monkeypatch):
+    from torch.utils import cpp_extension
+
+    given, load = [], cpp_extension.load
+
+    def record(name, sources, **options):
+        given.extend(sources)
+        return load(name, sources, **options)
+
+    monkeypatch.setattr(cpp_extension, "load", record)
+    ten = Unit(write(tmp_path / "ten.cpp", "int ten() { return 10; }"), "plain")
+    own = answering(tmp_path / "a.cpp", "ten()", "int ten();")
+    assert answer(ten, own) == 10
+    assert given == [str(ten.source), str(own.source)]
+
+
+def test_units_may_share_a_file_name_or_differ_in_flags(tmp_path):
+    ten = write(tmp_path / "one/a.cpp", "int ten() { return N; }")
+    own = answering(tmp_path / "two/a.cpp", "ten() + N", "int ten();", flags=("-DN=1",))
+    assert answer(Unit(ten, "plain", ("-DN=1",)), own) == 2
+    assert answer(Unit(ten, "plain", ("-DN=10",)), own) == 11
+
+
+def test_a_product_is_never_fused_into_a_sum(tmp_path):
+    prelude = "volatile float x = 1 + 0x1p-12f, y = 1 + 0x1p-11f;"
+    assert answer(answering(tmp_path / "a.cpp", "x * x - y == 0", prelude, "cpu"))
+
+
+@pytest.mark.parametrize(
+    "prelude, flags",
+    [
+        ('#define NAME "n.h"\n#include NAME', ()),
+        ("#include NAME", ('-DNAME="n.h"',)),
+        ("", ("-include", "{folder}/n.h")),
+        ('  #  include \\\n "n.h"', ()),
+    ],
+)
+def test_a_header_is_followed_however_it_is_named(tmp_path, prelude, flags):
+    flags = tuple(flag.format(folder=tmp_path) for flag in flags)
+    unit = answering(tmp_path / "a.cpp", "N", prelude, flags=flags)
+    for value in (1, 2):
+        write(tmp_path / "n.h", f"#define N {value}")
+        assert answer(unit) == value
 
 
 def test_header_edit_rebuilds_only_its_users(tmp_path, compiler, monkeypatch):
@@ -70,17 +108,17 @@ def test_header_edit_rebuilds_only_its_users(tmp_path, compiler, monkeypatch):
     inner = write(tmp_path / "include/lib/inner.h", "#define N 1")
     user = answering(tmp_path / "user.cpp", "N", '#include "lib/outer.h"')
     other = Unit(write(tmp_path / "other.cpp", "int other;"), "plain")
-    assert answer(user, other) == 1
+    assert answer(user) == 1 and build(other)
     compiler.take_calls()
 
     before = inner.stat()
     inner.write_text("#define N 2")
     os.utime(inner, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert answer(user, other) == 2
+    assert answer(user) == 2 and build(other)
     assert compiler.take_compiled() == ["user.cpp"]
 
     inner.write_text("#define N 1")
-    assert answer(user, other) == 1
+    assert answer(user) == 1
     assert compiler.take_calls() == []
 
 
@@ -162,13 +200,13 @@ def test_cxx_may_hold_arguments(tmp_path, monkeypatch):
         assert answer(unit, with_torch=True) == value
 
 
-def test_new_torch_rebuilds_only_torch_units(tmp_path, compiler, monkeypatch):
+def test_new_torch_rebuilds_only_libraries_with_torch(tmp_path, compiler, monkeypatch):
     binding = answering(tmp_path / "binding.cpp", 1, kind="torch")
     kernel = Unit(write(tmp_path / "kernel.cpp", "int kernel;"), "cpu")
-    old = build(binding, kernel, with_torch=True)
+    old = build(binding, with_torch=True), build(kernel)
     compiler.take_calls()
     monkeypatch.setattr(torch, "__version__", "2.99.0")
-    assert build(binding, kernel, with_torch=True) != old
+    assert build(binding, with_torch=True) != old[0] and build(kernel) == old[1]
     assert compiler.take_compiled() == ["binding.cpp"]
 
 
@@ -218,23 +256,26 @@ def test_unknown_instruction_set_kind_or_file_is_refused_by_name(tmp_path):
         build(Unit(tmp_path / "absent.cpp", "plain"))
 
 
-def test_slowest_kinds_compile_first(tmp_path, compiler, monkeypatch):
+def test_libraries_start_in_the_order_given(tmp_path, compiler, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "1")
-    kinds = ["plain", "cpu", "torch"]
-    build(*(Unit(write(tmp_path / f"{k}.cpp", f"int {k};"), k) for k in kinds))
-    assert compiler.take_compiled() == ["torch.cpp", "cpu.cpp", "plain.cpp"]
+    build_libraries([library_of(tmp_path, name) for name in "cab"])
+    assert compiler.take_compiled() == ["c.cpp", "a.cpp", "b.cpp"]
 
 
-def test_units_compile_in_parallel(tmp_path, compiler, monkeypatch):
+def library_of(folder, name):
+    return recipes.Library(name, (answering(folder / f"{name}.cpp", ord(name)),))
+
+
+def test_libraries_build_in_parallel(tmp_path, compiler, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "2")
     # Each compile goes on only once the other has started.
     compiler.before_compiling(
-        f"cd '{tmp_path}'; touch started.$$\n"
+        f"(cd '{tmp_path}'; touch started.$$\n"
         "timeout 60 sh -c 'until [ $(ls started.* | wc -l) = 2 ]; do sleep 0.01; done'"
-        " || exit 1"
+        ") || exit 1"
     )
-    one = Unit(write(tmp_path / "one.cpp", "int one() { return 1; }"), "plain")
-    assert answer(one, answering(tmp_path / "a.cpp", "one()", "int one();")) == 1
+    paths = build_libraries([library_of(tmp_path, name) for name in "ab"])
+    assert [chr(ctypes.CDLL(path).answer()) for path in paths] == ["a", "b"]
 
 
 def test_libraries_with_the_same_symbols_share_no_state(tmp_path):

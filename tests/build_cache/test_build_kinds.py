@@ -50,7 +50,11 @@ def test_architectures_come_from_torchs_variable(tmp_path, monkeypatch):
         monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
         return recipes.recipe_for(Unit(tmp_path / "a.cu", "cuda"), recipes.Tools())
 
-    assert recipe("8.6").key != recipe("Hopper").key
+    def library(setting):
+        monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
+        return build(answering(tmp_path / "a.cu", 1, kind="cuda"))
+
+    assert library("8.6") != library("Hopper")
     assert "-gencode=arch=compute_90,code=sm_90" in recipe("Hopper").command()
     with pytest.raises(BuildError, match="Unknown CUDA arch.*TORCH_CUDA_ARCH_LIST"):
         recipe("banana").command()

@@ -1,8 +1,10 @@
 """Builds under crowds, kills, damage and odd machines."""
 
 import os
+import re
 import shutil
 import signal
+from contextlib import suppress
 
 import pytest
 from build_workshop import (
@@ -47,7 +49,9 @@ def test_eight_processes_on_a_cold_cache_compile_once(tmp_path, compiler):
 def test_killed_build_blocks_nobody(tmp_path, compiler, compiler_survives):
     unit = answering(tmp_path / "a.cpp", 7)
     started = tmp_path / "started"
-    compiler.before_compiling(f"touch '{started}'; exec sleep 600")
+    compiler.before_compiling(
+        f"echo $$ > '{started}.new'; mv '{started}.new' '{started}'; exec sleep 600"
+    )
     victim = start_build(unit, start_new_session=True)
     try:
         wait_for(started)
@@ -57,7 +61,10 @@ def test_killed_build_blocks_nobody(tmp_path, compiler, compiler_survives):
         (os.kill if compiler_survives else os.killpg)(victim.pid, signal.SIGKILL)
         assert finish(waiter)[0] == "7"
     finally:
-        os.killpg(victim.pid, signal.SIGKILL)
+        # Ninja gives each compiler a process group of its own.
+        for group in (victim.pid, int(started.read_text())):
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
         finish(victim)
     assert list(cache_directory().rglob("scratch-*")) == []
 
@@ -86,9 +93,7 @@ def test_warnings_are_shown(tmp_path, capsys):
     assert "planted doubt" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "patterns", ["*.so", "*.so *.o", "*.sum", "*.headers", "*.json"]
-)
+@pytest.mark.parametrize("patterns", ["*.so", "*.sum", "*.json"])
 def test_truncated_files_are_rebuilt(tmp_path, patterns):
     unit = answering(tmp_path / "a.cpp", 7)
     build(unit)
@@ -117,6 +122,30 @@ def test_odd_paths_work(tmp_path, monkeypatch, name, with_torch):
     for value in (1, 2):
         write(folder / "ñ n.h", f"#define N {value}")
         assert answer(unit, with_torch=with_torch) == value
+    write(folder / "ñ n.h", "#error planted")
+    with pytest.raises(BuildError, match=re.escape(f"{folder}/ñ n.h:1")):
+        build(unit)
+
+
+def test_torch_may_lie_in_an_odd_path(tmp_path, monkeypatch):
+    from torch.utils import cpp_extension
+
+    home = tmp_path / "my $venv"
+    home.symlink_to(cpp_extension._TORCH_PATH)
+    monkeypatch.setattr(cpp_extension, "_TORCH_PATH", str(home))
+    monkeypatch.setattr(cpp_extension, "TORCH_LIB_PATH", str(home / "lib"))
+    prelude = "#include <c10/util/ThreadLocalDebugInfo.h>"
+    value = "c10::ThreadLocalDebugInfo::current() ? 1 : 7"
+    unit = answering(tmp_path / "a.cpp", value, prelude, kind="torch")
+    assert answer(unit, with_torch=True) == 7
+    assert cpp_extension.TORCH_LIB_PATH == str(home / "lib")
+
+
+def test_the_cache_serves_when_the_compiler_is_gone(tmp_path, monkeypatch):
+    unit = answering(tmp_path / "a.cpp", 7)
+    built = build(unit)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert build(unit) == built
 
 
 def test_read_only_install_builds(tmp_path):
@@ -142,7 +171,7 @@ def test_read_only_cache_serves_what_it_has_and_explains_the_rest(
     assert "BuildError: cannot write" in errors and "set OPMILL_CACHE" in errors
 
 
-def test_unactivated_venv_links_through_cpp_extension(tmp_path, monkeypatch):
+def test_unactivated_venv_builds_through_cpp_extension(tmp_path, monkeypatch):
     from torch.utils import cpp_extension
 
     tools = tmp_path / "bin"
@@ -152,7 +181,7 @@ def test_unactivated_venv_links_through_cpp_extension(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tools))
     loads, load = [], cpp_extension.load
     monkeypatch.setattr(
-        cpp_extension, "load", lambda *a, **k: loads.append(load(*a, **k))
+        cpp_extension, "load", lambda *a, **k: loads.append(a) or load(*a, **k)
     )
     assert answer(answering(tmp_path / "a.cpp", 7), with_torch=True) == 7
     assert len(loads) == 1
@@ -195,7 +224,7 @@ def test_missing_compiler_says_what_to_install(tmp_path, monkeypatch, setting):
 
 def test_compiler_that_writes_nothing_is_an_error(tmp_path, compiler):
     compiler.before_compiling("exit 0")
-    with pytest.raises(BuildError, match="wrote no object for .*a.cpp"):
+    with pytest.raises(BuildError, match="(?s)linking tiny failed.*a.o"):
         build(answering(tmp_path / "a.cpp", 1))
 
 

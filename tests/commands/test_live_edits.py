@@ -8,21 +8,21 @@ import pytest
 import torch
 
 import codegen
-from runtime.build import objects
+from runtime.build import extension
 
 X = torch.tensor([3.0])
 
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """The names of the sources that reach a compiler."""
-    names, original = [], objects._compile
+    """The names of the sources that reach cpp_extension."""
+    names, original = [], extension.build
 
-    def record(recipe, *rest, **options):
-        names.append(Path(recipe.source).name)
-        return original(recipe, *rest, **options)
+    def record(library, *rest):
+        names.extend(Path(unit.source).name for unit in library.units)
+        return original(library, *rest)
 
-    monkeypatch.setattr(objects, "_compile", record)
+    monkeypatch.setattr(extension, "build", record)
     return names
 
 

@@ -14,7 +14,7 @@ from codegen.spec import read_file, read_text
 from runtime import instances
 from runtime.build import Unit, compile_cuda_report, find_nvcc
 from runtime.build.recipes import Tools, recipe_for
-from runtime.native import instance_source
+from runtime.libraries import instance_source
 
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
 

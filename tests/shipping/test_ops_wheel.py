@@ -53,7 +53,8 @@ def test_instruction_set_is_picked_at_load_time(customer, capability, monkeypatc
     code = CHECK_ACME + "print(open('/proc/self/maps').read())"
     lines = customer.run_bare(code, **variables).splitlines()
     loaded = {line.rpartition("/")[2] for line in lines if "/acme/" in line}
-    assert loaded == {f"ops.{host_isa()}.so"}
+    kernels = {name.split(".")[1] for name in loaded - {"host.so", "binding.so"}}
+    assert kernels == {host_isa()}
 
 
 def test_another_torch_is_refused_with_both_versions(customer):
