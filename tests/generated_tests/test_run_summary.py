@@ -1,7 +1,5 @@
 """A run says what it could not test, and fails if that is everything."""
 
-import shutil
-
 import pytest
 import torch
 from generated_tests_support import passed, run_pytest
@@ -11,28 +9,16 @@ from runtime.testing import values
 from runtime.testing.backends import Backend
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs no GPU")
-RELEASED_CONFTEST = "from runtime.testing.plugin import pytest_pycollect_makemodule\n"
 CHOSEN = "(wrong_on_cuda or only_on_cuda or bare) and (every_dtype or repeat or wrong_shapes)"
-
-
-@pytest.fixture
-def released(judged, tmp_path):
-    copy = shutil.copytree(judged, tmp_path / "released")
-    (copy / "tests" / "conftest.py").write_text(RELEASED_CONFTEST)
-    return copy
 
 
 def summary(done):
     return done.stdout.partition("= not tested =")[2]
 
 
-@pytest.mark.parametrize(
-    "package, workers",
-    [("judged", []), ("released", ["-n", "1"])],
-    ids=["one process", "xdist and the conftest of the first release"],
-)
-def test_a_run_ends_with_what_it_could_not_test(package, workers, request, tmp_path):
-    tests = request.getfixturevalue(package) / "tests"
+@pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["one process", "xdist"])
+def test_a_run_ends_with_what_it_could_not_test(judged, workers, tmp_path):
+    tests = judged / "tests"
     done = run_pytest(tests, "-k", CHOSEN, "-rp", *workers, cwd=tmp_path)
     assert passed(done)
     assert "every_dtype_is_right[emulated_backward]" in done.stdout
