@@ -23,9 +23,9 @@ PATHS = 64
 CHOICES = 48
 # Arguments that pick axes at call time.
 DIMS = 3
-# Those, and the values that hold only some arguments' `...`; kMaxSelectors in opmill/op.h.
+# Those, and the values that hold only some arguments' `...`.
 SELECTORS = 5
-# Named axes with the parts of `...`; kMaxAxes in opmill/op.h.
+# Named axes with the parts of `...`.
 ALL_AXES = 64
 UNBOUND_POSITIONS = 256
 # On one tensor; kMaxIndexed in opmill/launch.h.

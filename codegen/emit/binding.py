@@ -14,6 +14,7 @@ from codegen.emit.cpp_text import (
 )
 from codegen.emit.cpp_types import Parameter, parameters, result_type
 from codegen.emit.render import render
+from codegen.emit.schemas import private_name
 from codegen.formula.op import Op
 from codegen.spec.signature import format_signature
 
@@ -28,6 +29,9 @@ class HandWritten:
 @dataclass(frozen=True)
 class OpView:
     namespace: str
+    space: str
+    # Those of the op's overloads in torch, by role.
+    names: dict[str, str]
     public_namespace: str
     function: str
     qualified_name: str
@@ -36,19 +40,38 @@ class OpView:
     doc: str
     parameters: list[Parameter]
     result_type: str
-    result_count: int
+    writes: bool
+    may_lack_tensors: bool
     calling: str
     by_hand: list[HandWritten]
+
+    @property
+    def scalars(self) -> list[Parameter]:
+        return [each for each in self.parameters if not each.is_tensor]
+
+
+def _names(op: Op) -> dict[str, str]:
+    entry, name = op.entry, op.entry.signature.name
+    overload = f".{entry.signature.overload}" if entry.signature.overload else ""
+    private = ("forward", "backward", "reference", "gradients")
+    names = {"op": name + overload} | {role: private_name(op, role) for role in private}
+    if entry.out_variant:
+        names["out"] = f"{name}.{entry.out_variant}"
+    if entry.inplace_variant:
+        names["inplace"] = f"{name}_{overload}"
+    return names
 
 
 def _view(op: Op) -> OpView:
     entry, signature = op.entry, op.entry.signature
     by_hand = [
-        HandWritten(device.lower(), *name.removeprefix("::").rpartition("::")[::2])
+        HandWritten(device, *name.removeprefix("::").rpartition("::")[::2])
         for device, name in entry.dispatch.items()
     ]
     return OpView(
         op_namespace(op),
+        signature.namespace,
+        _names(op),
         namespace_name(signature.namespace),
         global_name(op.name),
         string_literal(f"{signature.namespace}::{signature.name}"),
@@ -57,7 +80,8 @@ def _view(op: Op) -> OpView:
         comment(_shortened(entry.doc)),
         parameters(op),
         result_type(op),
-        len(op.result_names),
+        any(argument.written for argument in signature.arguments),
+        all(a.optional or a.type != "Tensor" for a in signature.arguments),
         entry.calling,
         by_hand,
     )

@@ -59,6 +59,9 @@ class Identifiers:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)
 
+    def copy(self) -> Identifiers:
+        return Identifiers(self._taken)
+
     def new(self, wish: str) -> str:
         first = word = identifier(wish)
         number = 1
@@ -77,10 +80,12 @@ def op_namespace(op: Op) -> str:
 
 def string_literal(text: str) -> str:
     plain = (
-        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}"
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}"
         for byte in text.encode(errors="replace")
     )
-    return '"' + "".join(plain).replace("\\042", '\\"').replace("\\134", "\\\\") + '"'
+    body = "".join(plain).replace("\\042", '\\"').replace("\\134", "\\\\")
+    # Two question marks could start a trigraph.
+    return '"' + re.sub(r"(?<=\?)\?", r"\\?", body) + '"'
 
 
 def comment(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from codegen.call.names import SCALAR_TYPES
 from codegen.emit.cpp_text import Identifiers, number_literal, string_literal
 from codegen.formula.op import Op
 from codegen.spec.model import Argument
@@ -21,17 +22,62 @@ _TYPES = {
 }
 
 
+# What templates/host/ names, and a parameter must not hide.
+_OWN_NAMES = "arguments by_hand call device handle host kernel keys program wrappers"
+
+
 @dataclass(frozen=True)
 class Parameter:
-    """A hand-written kernel takes `plain_type`, and gets a variable of `held_type`."""
+    """A hand-written kernel takes `concrete_type`; a stack gives it a `held_type`."""
 
     name: str
-    type: str
-    plain_type: str
-    held_type: str
+    place: int
+    argument: Argument
     default: str | None
-    is_list: bool
-    optional: bool
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.argument.type == "Tensor"
+
+    @property
+    def type(self) -> str:
+        return _type(self.argument, self.argument.type)
+
+    @property
+    def concrete_type(self) -> str:
+        return _type(self.argument, self.argument.type.replace("SymInt", "int"))
+
+    @property
+    def concrete(self) -> str:
+        is_symbolic = self.argument.type == "SymInt"
+        return f"host::concrete({self.name})" if is_symbolic else self.name
+
+    @property
+    def held_type(self) -> str:
+        held = _TYPES[self.argument.type][2]
+        return f"std::optional<{held}>" if self.argument.optional else held
+
+    @property
+    def held(self) -> str:
+        is_list = self.argument.type == "int[]" and self.argument.optional
+        return f"host::optional_list({self.name})" if is_list else self.name
+
+    @property
+    def given(self) -> str:
+        return f"host::given({self.name})" if self.is_tensor else "nullptr"
+
+    @property
+    def plain(self) -> str:
+        """A scalar as the op's program takes it."""
+        return f"host::plain({self.name})"
+
+    @property
+    def unboxed(self) -> str:
+        """The same, from a stack."""
+        type = SCALAR_TYPES[self.argument.type]
+        type = f"program::{type}" if type.istitle() else type
+        read = "maybe" if self.argument.optional else "as"
+        return f"host::Boxed(arguments[{self.place}]).{read}<{type}>()"
 
 
 def _type(argument: Argument, kind: str) -> str:
@@ -53,21 +99,17 @@ def _default(argument: Argument) -> str | None:
 
 def parameters(op: Op) -> list[Parameter]:
     """C++ allows defaults only at the end, so those before a required argument go."""
-    identifiers = Identifiers(["arguments", "binding", "handle", "host"])
+    identifiers = Identifiers(_OWN_NAMES.split())
     arguments = list(op.arguments.values())
     required = [place for place, a in enumerate(arguments) if not a.has_default]
     return [
         Parameter(
             identifiers.new(argument.name.value),
-            _type(argument, argument.type),
-            _type(argument, "int" if argument.type == "SymInt" else argument.type),
-            f"std::optional<{held}>" if argument.optional else held,
+            place,
+            argument,
             _default(argument) if place > max(required, default=-1) else None,
-            argument.type == "int[]",
-            argument.optional,
         )
         for place, argument in enumerate(arguments)
-        for held in [_TYPES[argument.type][2]]
     ]
 
 

@@ -10,7 +10,7 @@ from codegen.emit.binding import binding_files
 from codegen.emit.cpu import cpu_files
 from codegen.emit.cuda import cuda_files
 from codegen.emit.formatting import format_files
-from codegen.emit.host_table import host_files
+from codegen.emit.host import host_files
 from codegen.emit.python import python_files
 from codegen.emit.tests import test_files
 from codegen.plan.model import Plan

@@ -1,17 +1,17 @@
-"""Emits `_ops.py`: each op as the data of runtime/ops/description.py."""
+"""Emits `_ops.py`: each op's call program, and its runtime/ops/description.py."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from codegen.emit.python_program import PythonProgram, python_program
 from codegen.emit.python_reference import Function
 from codegen.emit.python_scalars import ScalarBody, with_plain_scalars
 from codegen.emit.python_text import Imports, Variables, literal, tuple_of
 from codegen.emit.render import render
 from codegen.emit.schemas import old_values, schemas
-from codegen.formula.op import EMPTY_AXIS, Decision, Item, Op, Requirement, TensorType
+from codegen.formula.op import EMPTY_AXIS, Item, Op, Requirement, TensorType
 from codegen.formula.sizes import sizes_used
-from codegen.ir import build
 from codegen.ir.graph import Node
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Plan, PlannedPath
@@ -26,6 +26,7 @@ def description_module(plans: Sequence[Plan]) -> str:
     return render(
         "python/ops.py.j2",
         ops=ops,
+        programs=writer.programs,
         functions=writer.functions,
         imports=writer.imports.statements(*used),
     )
@@ -56,16 +57,10 @@ def _layout_order(op: Op) -> list[Item]:
     ]
 
 
-def _decided(decision: Decision | int) -> Node:
-    if isinstance(decision, int):
-        return build.const(decision)
-    arms = _decided(decision.then), _decided(decision.otherwise)
-    return build.branch(decision.condition, *arms)
-
-
 class _Writer:
     def __init__(self) -> None:
         self.imports = Imports()
+        self.programs: list[PythonProgram] = []
         self.functions: list[Function] = []
         self.used = {"Op"}
 
@@ -87,26 +82,10 @@ class _Writer:
         return name
 
     def pattern(self, items: Iterable[Item]) -> str:
-        return tuple_of(
-            self.record(item.form, *map(repr, item.axes), units=repr(item.units))
-            for item in items
-        )
+        return tuple_of(self.record(i.form, *map(repr, i.axes)) for i in items)
 
     def type(self, type: TensorType) -> str:
-        layout = [repr(type.layout)] if type.layout else []
-        pattern = self.pattern(type.pattern)
-        return self.record("TensorType", repr(type.dtype), pattern, *layout)
-
-    def checks(self, op: Op, requirements: Iterable[Requirement]) -> str:
-        return tuple_of(
-            self.record(
-                "Check",
-                self.function(op, each.condition),
-                ascii(each.message),
-                index_error=_flag(each.index_error),
-            )
-            for each in requirements
-        )
+        return self.record("TensorType", repr(type.dtype), self.pattern(type.pattern))
 
     def argument(self, op: Op, argument: Argument) -> str:
         name = argument.name.value
@@ -131,8 +110,7 @@ class _Writer:
         return self.record(
             "Path",
             f"results={tuple_of(self.type(result.type) for result in path.results)}",
-            statistics=tuple_of(self.type(s.type) for s in gradients.statistics),
-            checks=self.checks(op, path.requirements),
+            checks=_messages(path.requirements),
             writes=repr(tuple(path.writes)),
             sources=repr(gradients.sources),
             gradients=repr(tuple(gradients.exact)),
@@ -151,12 +129,9 @@ class _Writer:
             )
             for t in op.ties
         )
-        parts = sorted(
-            shapes.dots, key=lambda a: sum(2**i for i in shapes.axes[a].picked_by)
-        )
         selected = (a for a, axis in shapes.axes.items() if axis.form == "selected")
-        within = tuple(selector.within for selector in shapes.selectors)
-        several = len(op.paths) > 1
+        dims = dict.fromkeys(s.dim for s in shapes.selectors if isinstance(s.dim, str))
+        self.programs.append(program := python_program(plan, self.imports))
         return self.record(
             "Op",
             f"name={op.name!r}",
@@ -164,14 +139,14 @@ class _Writer:
             f"schemas={schemas(plan)!a}",
             f"arguments={tuple_of(self.argument(op, a) for a in op.arguments.values())}",
             f"results={op.result_names!r}",
+            f"program={program.name}",
             f"axes={self.pattern(_layout_order(op))}",
             paths=tuple_of(self.path(op, path) for path in plan.paths),
-            decide=self.function(op, _decided(op.decision)) if several else None,
+            statistic_count=str(plan.statistic_count) if plan.statistic_count else None,
             ties=tuple_of(ties),
-            checks=self.checks(op, op.requirements),
-            selectors=repr(tuple(s.dim for s in shapes.selectors)) if parts else None,
-            within=repr(within) if any(within) else None,
-            parts=repr(tuple(parts)) if len(parts) > 1 else None,
+            checks=_messages(op.requirements),
+            selectors=repr(tuple(dims)) if shapes.dots else None,
+            parts=repr(shapes.dots) if len(shapes.dots) > 1 else None,
             selected=repr(tuple(selected)),
             differentiable=repr(plan.differentiable_arguments),
             old_values=repr(old_values(plan)),
@@ -180,6 +155,10 @@ class _Writer:
             has_formula=None if entry.compute else "False",
             calling=None if entry.calling == "both" else repr(entry.calling),
         )
+
+
+def _messages(requirements: Iterable[Requirement]) -> str:
+    return ascii(tuple(each.message for each in requirements))
 
 
 def _flag(value: bool) -> str | None:

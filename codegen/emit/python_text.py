@@ -23,7 +23,10 @@ _IMPORTS: dict[str, tuple[str, str]] = {
     "Call": ("runtime.ops.call", "Call"),
     "Frame": ("runtime.ops.frame", "Frame"),
     "GradientFrame": ("runtime.ops.gradient_frame", "GradientFrame"),
-    **{name: ("runtime.ops", name) for name in ("formulas", "reductions", "scalars")},
+    **{
+        name: ("runtime.ops", name)
+        for name in ("formulas", "reductions", "scalars", "sizes")
+    },
     **{
         name: ("builtins", name)
         for name in ("bool", "dict", "float", "int", "str", "tuple")

@@ -39,6 +39,11 @@ def old_values(plan: Plan) -> tuple[str, ...]:
     return tuple(name for name in declared if name in found)
 
 
+def private_name(op: Op, role: str) -> str:
+    """No role ends with another, so the names of two ops never meet."""
+    return f"_{op.name}_{role}"
+
+
 def _private(plan: Plan) -> dict[str, str]:
     """What autograd calls."""
     op, count = plan.op, len(plan.op.result_names)
@@ -52,9 +57,9 @@ def _private(plan: Plan) -> dict[str, str]:
         "forward": f"({arguments}, bool _widen) -> {kept}",
         "reference": f"({arguments}) -> {_returns(['Tensor'] * count)}",
         "backward": backward,
-        "backward_reference": backward,
+        "gradients": backward,
     }
-    return {role: f"_{op.name}_{role}{text}" for role, text in signatures.items()}
+    return {role: private_name(op, role) + text for role, text in signatures.items()}
 
 
 def out_names(op: Op) -> list[str]:

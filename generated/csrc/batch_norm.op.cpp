@@ -4,494 +4,372 @@
 // Tensor(b!)? running_var, bool training, float momentum=0.1, float eps=1e-05) -> (Tensor out,
 // Tensor save_mean, Tensor save_invstd)
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_batch_norm {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { N, C, S, empty };
-}
-
-namespace id {
-enum {
-  input,
-  weight,
-  bias,
-  running_mean,
-  running_var,
-  training,
-  momentum,
-  eps,
-  out,
-  save_mean,
-  save_invstd,
-  saved_0,
-  saved_1,
-  grad_out,
-  grad_save_mean,
-  grad_save_invstd,
-  grad_input,
-  grad_weight,
-  grad_bias,
-  grad_running_mean,
-  grad_running_var,
-  grad_training,
-  grad_momentum,
-  grad_eps,
-  temporary_0,
-  temporary_1
-};
-}
-
-int64_t size_of_empty([[maybe_unused]] const Values& call) { return Int(int64_t(0)); }
-
-bool check([[maybe_unused]] const Values& call) {
-  const Int value = math::convert<int64_t>(math::logical_not(call.present(id::running_mean)));
-  const Int value_2 = math::convert<int64_t>(math::logical_not(call.present(id::running_var)));
-  return value == value_2;
-}
-
-bool check_2([[maybe_unused]] const Values& call) {
-  const Bool condition =
-      math::logical_or(Bool(call.integer(id::training)), call.present(id::running_mean));
-  return condition;
-}
-
-bool check_3([[maybe_unused]] const Values& call) {
-  const Bool condition = math::logical_or(math::logical_not(Bool(call.integer(id::training))),
-                                          (call.size(axis::N) * call.size(axis::S)) != Int(1));
-  return condition;
-}
-
-bool check_4([[maybe_unused]] const Values& call) {
-  const Bool condition = math::logical_and(call.real(id::eps) == Float(0.0),
-                                           math::logical_not(Bool(call.integer(id::training))));
-  return math::logical_or(call.real(id::eps) > Float(0.0), condition);
-}
-
-int choose_path([[maybe_unused]] const Values& call) {
-  if (Bool(call.integer(id::training))) {
-    const Bool condition =
-        math::logical_and(call.present(id::running_mean),
-                          (call.size(axis::N) * call.size(axis::S)) > Int(int64_t(0)));
-    if (condition) {
-      return 0;
-    }
-    return 1;
+void run(Call& call, bool training, double momentum, double eps) {
+  Tensor& input = call.argument(0);
+  Tensor& weight = call.argument(1);
+  Tensor& bias = call.argument(2);
+  Tensor& running_mean = call.argument(3);
+  Tensor& running_var = call.argument(4);
+  if (!call.reads_sizes) {
+    call.possible_paths = training ? (only_path(0) | only_path(1)) : only_path(2);
+    return;
   }
-  return 2;
-}
+  call.promote({&input}, {&weight, &bias, &running_mean, &running_var});
 
-uint64_t possible_paths([[maybe_unused]] const Values& call) {
-  return (Bool(call.integer(id::training)) ? (0b1u | 0b10u) : 0b100u);
-}
+  // input: float[N, C, *S]
+  if (!is_float(input.dtype)) {
+    call.fail("input must be float16, bfloat16, float32 or float64, but is {}", {input.dtype});
+  }
+  if (input.rank < 2) {
+    call.fail("input must have 2 or more dimension(s), [N, C, *S], but has {}", {input.rank});
+  }
+  const Axis N = call.axis("N", input.size(0));
+  const Axis C = call.axis("C", input.size(1));
+  const Axis S = call.axes("S", input.sizes(2, 0));
 
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Float value = math::convert<Real>((call.size(axis::N) * call.size(axis::S)));
-  uniforms[0].integer = value > Float(0.0);
-  uniforms[1].real = math::maximum(value, Float(0.0));
-  uniforms[2].real = call.real(id::eps);
-  uniforms[3].integer = call.present(id::weight);
-  uniforms[4].integer = call.present(id::bias);
-  uniforms[5].integer = call.present(id::saved_0);
-  uniforms[6].integer = call.present(id::saved_1);
-  uniforms[7].real = value;
-  return true;
-}
+  // weight: param[C]
+  if (weight.present) {
+    if (!is_float(weight.dtype)) {
+      call.fail("weight must be float16, bfloat16, float32 or float64, but is {}", {weight.dtype});
+    }
+    if (weight.rank != 1) {
+      call.fail("weight must have 1 dimension(s), [C], but has {}", {weight.rank});
+    }
+    if (weight.size(0) != C.size) {
+      call.fail("weight has size {} in axis C, but input has {}", {weight.size(0), C.size});
+    }
+  }
 
-bool prepare_forward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Float value = math::convert<Real>((call.size(axis::N) * call.size(axis::S)));
-  const Float maximum = math::maximum(value, Float(0.0));
-  const Float value_2 =
-      math::convert<Real>(math::sub((call.size(axis::N) * call.size(axis::S)), Int(1)));
-  uniforms[0].integer = value > Float(0.0);
-  uniforms[1].real = call.real(id::momentum);
-  uniforms[2].real = maximum;
-  uniforms[3].real = Float(1.0) / maximum;
-  uniforms[4].real = value;
-  uniforms[5].real = value_2;
-  uniforms[6].real = Float(1.0) / value_2;
-  return true;
-}
+  // bias: param[C]
+  if (bias.present) {
+    if (!is_float(bias.dtype)) {
+      call.fail("bias must be float16, bfloat16, float32 or float64, but is {}", {bias.dtype});
+    }
+    if (bias.rank != 1) {
+      call.fail("bias must have 1 dimension(s), [C], but has {}", {bias.rank});
+    }
+    if (bias.size(0) != C.size) {
+      call.fail("bias has size {} in axis C, but input has {}", {bias.size(0), C.size});
+    }
+  }
 
-bool prepare_forward_2([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Float value = math::convert<Real>((call.size(axis::N) * call.size(axis::S)));
-  uniforms[0].integer = value > Float(0.0);
-  uniforms[1].real = math::maximum(value, Float(0.0));
-  uniforms[2].real = call.real(id::eps);
-  uniforms[3].integer = call.present(id::weight);
-  uniforms[4].integer = call.present(id::bias);
-  uniforms[5].integer = call.present(id::saved_0);
-  uniforms[6].integer = call.present(id::saved_1);
-  uniforms[7].real = value;
-  return true;
-}
+  // running_mean: param[C]
+  if (running_mean.present) {
+    if (!is_float(running_mean.dtype)) {
+      call.fail("running_mean must be float16, bfloat16, float32 or float64, but is {}",
+                {running_mean.dtype});
+    }
+    if (running_mean.rank != 1) {
+      call.fail("running_mean must have 1 dimension(s), [C], but has {}", {running_mean.rank});
+    }
+    if (running_mean.size(0) != C.size) {
+      call.fail("running_mean has size {} in axis C, but input has {}",
+                {running_mean.size(0), C.size});
+    }
+  }
 
-bool prepare_forward_3([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].real = call.real(id::eps);
-  uniforms[1].integer = call.present(id::weight);
-  uniforms[2].integer = call.present(id::bias);
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Bool condition =
-      math::logical_or(call.present(id::grad_input), call.present(id::grad_weight));
-  const Bool condition_2 =
-      math::logical_not(math::logical_or(condition, call.present(id::grad_bias)));
-  if (condition_2) return false;
-  const Float value = math::convert<Real>((call.size(axis::N) * call.size(axis::S)));
-  const Bool condition_3 = math::logical_and(call.present(id::grad_out), call.present(id::weight));
-  const Bool condition_4 = math::logical_and(call.present(id::grad_out), call.present(id::bias));
-  uniforms[0].integer = (call.size(axis::N) * call.size(axis::S)) > Int(int64_t(0));
-  uniforms[1].integer = call.present(id::weight);
-  uniforms[2].real = math::maximum(value, Float(0.0));
-  uniforms[3].real = value;
-  uniforms[4].integer = call.present(id::grad_out);
-  uniforms[5].integer = call.present(id::grad_input);
-  uniforms[6].integer = condition_3;
-  uniforms[7].integer = call.present(id::grad_weight);
-  uniforms[8].integer = condition_4;
-  uniforms[9].integer = call.present(id::grad_bias);
-  return true;
-}
-
-bool prepare_backward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Bool condition =
-      math::logical_or(call.present(id::grad_input), call.present(id::grad_weight));
-  const Bool condition_2 =
-      math::logical_not(math::logical_or(condition, call.present(id::grad_bias)));
-  if (condition_2) return false;
-  const Bool condition_3 = math::logical_and(call.present(id::grad_out), call.present(id::weight));
-  const Bool condition_4 = math::logical_and(call.present(id::grad_out), call.present(id::bias));
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].real = call.real(id::eps);
-  uniforms[2].integer = call.present(id::grad_out);
-  uniforms[3].integer = call.present(id::grad_input);
-  uniforms[4].integer = condition_3;
-  uniforms[5].integer = (call.size(axis::N) * call.size(axis::S)) > Int(int64_t(0));
-  uniforms[6].integer = call.present(id::grad_weight);
-  uniforms[7].integer = condition_4;
-  uniforms[8].integer = call.present(id::grad_bias);
-  return true;
+  // running_var: param[C]
+  if (running_var.present) {
+    if (!is_float(running_var.dtype)) {
+      call.fail("running_var must be float16, bfloat16, float32 or float64, but is {}",
+                {running_var.dtype});
+    }
+    if (running_var.rank != 1) {
+      call.fail("running_var must have 1 dimension(s), [C], but has {}", {running_var.rank});
+    }
+    if (running_var.size(0) != C.size) {
+      call.fail("running_var has size {} in axis C, but input has {}",
+                {running_var.size(0), C.size});
+    }
+  }
+  const Axis empty = call.axis("empty()", 0);
+  const Int value = math::convert<int64_t>(math::logical_not(running_mean.present));
+  const Int value_2 = math::convert<int64_t>(math::logical_not(running_var.present));
+  if (!(value == value_2)) {
+    call.fail(
+        "give both running statistics or neither: expected `(running_mean is None) == (running_var "
+        "is None)`");
+  }
+  if (!(math::logical_or(training, running_mean.present))) {
+    call.fail(
+        "running statistics are required when not training: expected `training or running_mean is "
+        "not None`; found training={}",
+        {training});
+  }
+  const Bool condition = math::logical_or(math::logical_not(training), (N.size * S.size) != Int(1));
+  if (!condition) {
+    call.fail(
+        "training needs more than one value per channel: expected `not training or size(N, S) != "
+        "1`; found training={}, N={}, S={}",
+        {training, N.size, S.size});
+  }
+  const Bool condition_2 = math::logical_and(eps == Float(0.0), math::logical_not(training));
+  if (!(math::logical_or(eps > Float(0.0), condition_2))) {
+    call.fail(
+        "eps must be positive: expected `eps > 0 or (eps == 0 and not training)`; found eps={}, "
+        "training={}",
+        {eps, training});
+  }
+  call.place(input, {N, C, S});
+  call.place(weight, {C});
+  call.place(bias, {C});
+  call.place(running_mean, {C});
+  call.place(running_var, {C});
+  Tensor& out = call.result(0);
+  Tensor& save_mean = call.result(1);
+  Tensor& save_invstd = call.result(2);
+  Tensor& saved_0 = call.statistic(0);
+  Tensor& saved_1 = call.statistic(1);
+  Tensor& grad_out = call.result_gradient(0);
+  Tensor& grad_input = call.gradient(0);
+  Tensor& grad_weight = call.gradient(1);
+  Tensor& grad_bias = call.gradient(2);
+  Tensor& temporary_0 = call.temporary(0);
+  Tensor& temporary_1 = call.temporary(1);
+  const auto backward_0 = [&] {
+    const Bool condition_3 = math::logical_or(
+        math::logical_or(grad_input.present, grad_weight.present), grad_bias.present);
+    if (condition_3) {
+      const Float value_3 = math::convert<Real>((N.size * S.size));
+      call.launch({
+          .number = 4,  // backward_0
+          .kept = {C},
+          .looped = {N, S},
+          .reduces = true,
+          .operands = {{&grad_input, Kind::Float, Access::Write, {N, C, S}},
+                       {&grad_weight, Kind::Float, Access::Write, {C}},
+                       {&grad_bias, Kind::Float, Access::Write, {C}},
+                       {&saved_0, Kind::Float, Access::Read, {C}},
+                       {&input, Kind::Float, Access::Read, {N, C, S}},
+                       {&grad_out, Kind::Float, Access::Read, {N, C, S}},
+                       {&weight, Kind::Float, Access::Read, {C}},
+                       {&saved_1, Kind::Float, Access::Read, {C}}},
+          .uniforms = {{.integer = (N.size * S.size) > Int(int64_t(0))},
+                       {.integer = weight.present},
+                       {.real = math::maximum(value_3, Float(0.0))},
+                       {.real = value_3},
+                       {.integer = grad_out.present},
+                       {.integer = grad_input.present},
+                       {.integer = math::logical_and(grad_out.present, weight.present)},
+                       {.integer = grad_weight.present},
+                       {.integer = math::logical_and(grad_out.present, bias.present)},
+                       {.integer = grad_bias.present}},
+      });
+    }
+  };
+  if (training) {
+    const Bool condition_4 =
+        math::logical_and(running_mean.present, (N.size * S.size) > Int(int64_t(0)));
+    if (condition_4) {
+      call.path_index = 0;
+      call.declare(out, call.float_dtype, {N, C, S}, &input);
+      call.declare(save_mean, call.acc_dtype, {C}, &input);
+      call.declare(save_invstd, call.acc_dtype, {C}, &input);
+      call.declare(saved_0, call.acc_dtype, {C}, &input);
+      call.declare(saved_1, call.acc_dtype, {C}, &input);
+      if (call.begin_forward()) {
+        call.declare(temporary_0, call.compute_dtype, {C}, &input);
+        call.declare(temporary_1, call.compute_dtype, {C}, &input);
+        {
+          const Float value_3 = math::convert<Real>((N.size * S.size));
+          call.launch({
+              .number = 0,  // forward_0
+              .kept = {C},
+              .looped = {N, S},
+              .reduces = true,
+              .operands = {{&out, Kind::Float, Access::Write, {N, C, S}},
+                           {&save_mean, Kind::Float, Access::Write, {C}},
+                           {&save_invstd, Kind::Float, Access::Write, {C}},
+                           {&saved_0, Kind::Float, Access::Write, {C}},
+                           {&saved_1, Kind::Float, Access::Write, {C}},
+                           {&temporary_0, Kind::Float, Access::Write, {C}},
+                           {&temporary_1, Kind::Float, Access::Write, {C}},
+                           {&input, Kind::Float, Access::Read, {N, C, S}},
+                           {&weight, Kind::Float, Access::Read, {C}},
+                           {&bias, Kind::Float, Access::Read, {C}}},
+              .uniforms = {{.integer = value_3 > Float(0.0)},
+                           {.real = math::maximum(value_3, Float(0.0))},
+                           {.real = eps},
+                           {.integer = weight.present},
+                           {.integer = bias.present},
+                           {.integer = saved_0.present},
+                           {.integer = saved_1.present},
+                           {.real = value_3}},
+          });
+        }
+        {
+          const Float value_3 = math::convert<Real>((N.size * S.size));
+          const Float maximum = math::maximum(value_3, Float(0.0));
+          const Float value_4 = math::convert<Real>(math::sub((N.size * S.size), Int(1)));
+          call.launch({
+              .number = 1,  // forward_1
+              .kept = {},
+              .looped = {C},
+              .operands = {{&running_mean, Kind::Float, Access::Write, {C}},
+                           {&running_var, Kind::Float, Access::Write, {C}},
+                           {&temporary_0, Kind::Float, Access::Read, {C}},
+                           {&running_mean, Kind::Float, Access::Read, {C}},
+                           {&temporary_1, Kind::Float, Access::Read, {C}},
+                           {&running_var, Kind::Float, Access::Read, {C}}},
+              .uniforms = {{.integer = value_3 > Float(0.0)},
+                           {.real = momentum},
+                           {.real = maximum},
+                           {.real = Float(1.0) / maximum},
+                           {.real = value_3},
+                           {.real = value_4},
+                           {.real = Float(1.0) / value_4}},
+          });
+        }
+      }
+      if (call.begin_backward()) {
+        call.allocate_gradient(input, {N, C, S});
+        call.allocate_gradient(weight, {C});
+        call.allocate_gradient(bias, {C});
+        backward_0();
+      }
+    } else {
+      call.path_index = 1;
+      call.declare(out, call.float_dtype, {N, C, S}, &input);
+      call.declare(save_mean, call.acc_dtype, {C}, &input);
+      call.declare(save_invstd, call.acc_dtype, {C}, &input);
+      call.declare(saved_0, call.acc_dtype, {C}, &input);
+      call.declare(saved_1, call.acc_dtype, {C}, &input);
+      if (call.begin_forward()) {
+        {
+          const Float value_3 = math::convert<Real>((N.size * S.size));
+          call.launch({
+              .number = 2,  // forward_2
+              .kept = {C},
+              .looped = {N, S},
+              .reduces = true,
+              .operands = {{&out, Kind::Float, Access::Write, {N, C, S}},
+                           {&save_mean, Kind::Float, Access::Write, {C}},
+                           {&save_invstd, Kind::Float, Access::Write, {C}},
+                           {&saved_0, Kind::Float, Access::Write, {C}},
+                           {&saved_1, Kind::Float, Access::Write, {C}},
+                           {&input, Kind::Float, Access::Read, {N, C, S}},
+                           {&weight, Kind::Float, Access::Read, {C}},
+                           {&bias, Kind::Float, Access::Read, {C}}},
+              .uniforms = {{.integer = value_3 > Float(0.0)},
+                           {.real = math::maximum(value_3, Float(0.0))},
+                           {.real = eps},
+                           {.integer = weight.present},
+                           {.integer = bias.present},
+                           {.integer = saved_0.present},
+                           {.integer = saved_1.present},
+                           {.real = value_3}},
+          });
+        }
+      }
+      if (call.begin_backward()) {
+        call.allocate_gradient(input, {N, C, S});
+        call.allocate_gradient(weight, {C});
+        call.allocate_gradient(bias, {C});
+        backward_0();
+      }
+    }
+  } else {
+    call.path_index = 2;
+    call.declare(out, call.float_dtype, {N, C, S}, &input);
+    call.declare(save_mean, call.acc_dtype, {empty});
+    call.declare(save_invstd, call.acc_dtype, {empty});
+    if (call.begin_forward()) {
+      call.launch({
+          .number = 3,  // forward_3
+          .kept = {C},
+          .looped = {N, S},
+          .operands = {{&out, Kind::Float, Access::Write, {N, C, S}},
+                       {&running_mean, Kind::Float, Access::Read, {C}},
+                       {&running_var, Kind::Float, Access::Read, {C}},
+                       {&weight, Kind::Float, Access::Read, {C}},
+                       {&bias, Kind::Float, Access::Read, {C}},
+                       {&input, Kind::Float, Access::Read, {N, C, S}}},
+          .uniforms = {{.real = eps}, {.integer = weight.present}, {.integer = bias.present}},
+      });
+    }
+    if (call.begin_backward()) {
+      call.allocate_gradient(input, {N, C, S});
+      call.allocate_gradient(weight, {C});
+      call.allocate_gradient(bias, {C});
+      const Bool condition_5 = math::logical_or(
+          math::logical_or(grad_input.present, grad_weight.present), grad_bias.present);
+      if (condition_5) {
+        call.launch({
+            .number = 5,  // backward_1
+            .kept = {C},
+            .looped = {N, S},
+            .reduces = true,
+            .operands = {{&grad_input, Kind::Float, Access::Write, {N, C, S}},
+                         {&grad_weight, Kind::Float, Access::Write, {C}},
+                         {&grad_bias, Kind::Float, Access::Write, {C}},
+                         {&running_mean, Kind::Float, Access::Read, {C}},
+                         {&weight, Kind::Float, Access::Read, {C}},
+                         {&running_var, Kind::Float, Access::Read, {C}},
+                         {&input, Kind::Float, Access::Read, {N, C, S}},
+                         {&grad_out, Kind::Float, Access::Read, {N, C, S}}},
+            .uniforms = {{.integer = weight.present},
+                         {.real = eps},
+                         {.integer = grad_out.present},
+                         {.integer = grad_input.present},
+                         {.integer = math::logical_and(grad_out.present, weight.present)},
+                         {.integer = (N.size * S.size) > Int(int64_t(0))},
+                         {.integer = grad_weight.present},
+                         {.integer = math::logical_and(grad_out.present, bias.present)},
+                         {.integer = grad_bias.present}},
+        });
+      }
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "batch_norm",
-    .overload = "",
     .label = "batch_norm",
-    .arguments =
-        {
-            {"input",
-             Scalar::Tensor,
-             {Class::Float,
-              {{Form::One, {axis::N}}, {Form::One, {axis::C}}, {Form::Star, {axis::S}}}},
-             false,
-             false},
-            {"weight", Scalar::Tensor, {Class::Param, {{Form::One, {axis::C}}}}, true, false},
-            {"bias", Scalar::Tensor, {Class::Param, {{Form::One, {axis::C}}}}, true, false},
-            {"running_mean", Scalar::Tensor, {Class::Param, {{Form::One, {axis::C}}}}, true, true},
-            {"running_var", Scalar::Tensor, {Class::Param, {{Form::One, {axis::C}}}}, true, true},
-            {"training", Scalar::Bool},
-            {"momentum", Scalar::Float},
-            {"eps", Scalar::Float},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"input", "weight", "bias", "running_mean", "running_var", "training", "momentum",
+                  "eps"},
     .results = {"out", "save_mean", "save_invstd"},
     .statistics = 2,
+    .temporaries = 2,
+    .required = 0b1u,
+    .written = 0b11000u,
     .differentiable = 0b111u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = nullptr,
-    .in_place = false,
-    .axes = {{"N", Form::One}, {"C", Form::One}, {"S", Form::Star}, {"empty()", Form::One}},
-    .selectors = {},
-    .ties =
-        {
-            {axis::empty, 0b0u, size_of_empty, "0"},
-        },
-    .requirements =
-        {
-            {check,
-             "give both running statistics or neither: expected `(running_mean is None) == "
-             "(running_var is None)`",
-             0b11000u, 0b0u, false},
-            {check_2,
-             "running statistics are required when not training: expected `training or "
-             "running_mean is not None`",
-             0b101000u, 0b0u, false},
-            {check_3,
-             "training needs more than one value per channel: expected `not training or size(N, S) "
-             "!= 1`",
-             0b100000u, 0b101u, false},
-            {check_4, "eps must be positive: expected `eps > 0 or (eps == 0 and not training)`",
-             0b10100000u, 0b0u, false},
-        },
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float,
-                          {{Form::One, {axis::N}}, {Form::One, {axis::C}}, {Form::Star, {axis::S}}},
-                          0,
-                          id::input},
-                         0b111u,
-                         false},
-                        {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::input}, 0b0u, false},
-                        {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::input}, 0b0u, false},
-                    },
-                .statistics =
-                    {
-                        {Class::Acc, {{Form::One, {axis::C}}}, 0, id::input},
-                        {Class::Acc, {{Form::One, {axis::C}}}, 0, id::input},
-                    },
+                .sources = {0b111u, 0b0u, 0b0u},
+                .gradients = {{0, 0b11u, 0b0u}, {1, 0b1u, 0b0u}, {2, 0b0u, 0b0u}},
                 .writes = 0b11000u,
-                .gradients =
-                    {
-                        {id::input, 0b11u, 0b0u},
-                        {id::weight, 0b1u, 0b0u},
-                        {id::bias, 0b0u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {0, 1},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::input},
-                                 false,
-                                 kNone},
-                                {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::input},
-                                 false,
-                                 kNone},
-                            },
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {4},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = false,
             },
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float,
-                          {{Form::One, {axis::N}}, {Form::One, {axis::C}}, {Form::Star, {axis::S}}},
-                          0,
-                          id::input},
-                         0b111u,
-                         false},
-                        {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::input}, 0b0u, false},
-                        {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::input}, 0b0u, false},
-                    },
-                .statistics =
-                    {
-                        {Class::Acc, {{Form::One, {axis::C}}}, 0, id::input},
-                        {Class::Acc, {{Form::One, {axis::C}}}, 0, id::input},
-                    },
+                .sources = {0b111u, 0b0u, 0b0u},
+                .gradients = {{0, 0b11u, 0b0u}, {1, 0b1u, 0b0u}, {2, 0b0u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::input, 0b11u, 0b0u},
-                        {id::weight, 0b1u, 0b0u},
-                        {id::bias, 0b0u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {2},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {4},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = false,
             },
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float,
-                          {{Form::One, {axis::N}}, {Form::One, {axis::C}}, {Form::Star, {axis::S}}},
-                          0,
-                          id::input},
-                         0b111u,
-                         false},
-                        {{Class::Acc, {{Form::One, {axis::empty}}}}, 0b0u, false},
-                        {{Class::Acc, {{Form::One, {axis::empty}}}}, 0b0u, false},
-                    },
-                .statistics = {},
+                .sources = {0b111u, 0b0u, 0b0u},
+                .gradients = {{0, 0b10010u, 0b0u}, {1, 0b11001u, 0b0u}, {2, 0b0u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::input, 0b10010u, 0b0u},
-                        {id::weight, 0b11001u, 0b0u},
-                        {id::bias, 0b0u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {3},
-                        .temporaries = {},
-                        .overwrites_safely = true,
-                    },
-                .backward =
-                    {
-                        .stages = {5},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = true,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {axis::C},
-                .looped = {axis::N, axis::S},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::out, Kind::Float, Access::Write, {axis::N, axis::C, axis::S}},
-                        {id::save_mean, Kind::Float, Access::Write, {axis::C}},
-                        {id::save_invstd, Kind::Float, Access::Write, {axis::C}},
-                        {id::saved_0, Kind::Float, Access::Write, {axis::C}},
-                        {id::saved_1, Kind::Float, Access::Write, {axis::C}},
-                        {id::temporary_0, Kind::Float, Access::Write, {axis::C}},
-                        {id::temporary_1, Kind::Float, Access::Write, {axis::C}},
-                        {id::input, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                        {id::weight, Kind::Float, Access::Read, {axis::C}},
-                        {id::bias, Kind::Float, Access::Read, {axis::C}},
-                    },
-                .uniform_count = 8,
-                .prepare = prepare_forward_0,
-                .sites = {},
-            },
-
-            // forward_1
-            {
-                .kept = {},
-                .looped = {axis::C},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::running_mean, Kind::Float, Access::Write, {axis::C}},
-                        {id::running_var, Kind::Float, Access::Write, {axis::C}},
-                        {id::temporary_0, Kind::Float, Access::Read, {axis::C}},
-                        {id::running_mean, Kind::Float, Access::Read, {axis::C}},
-                        {id::temporary_1, Kind::Float, Access::Read, {axis::C}},
-                        {id::running_var, Kind::Float, Access::Read, {axis::C}},
-                    },
-                .uniform_count = 7,
-                .prepare = prepare_forward_1,
-                .sites = {},
-            },
-
-            // forward_2
-            {
-                .kept = {axis::C},
-                .looped = {axis::N, axis::S},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::out, Kind::Float, Access::Write, {axis::N, axis::C, axis::S}},
-                        {id::save_mean, Kind::Float, Access::Write, {axis::C}},
-                        {id::save_invstd, Kind::Float, Access::Write, {axis::C}},
-                        {id::saved_0, Kind::Float, Access::Write, {axis::C}},
-                        {id::saved_1, Kind::Float, Access::Write, {axis::C}},
-                        {id::input, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                        {id::weight, Kind::Float, Access::Read, {axis::C}},
-                        {id::bias, Kind::Float, Access::Read, {axis::C}},
-                    },
-                .uniform_count = 8,
-                .prepare = prepare_forward_2,
-                .sites = {},
-            },
-
-            // forward_3
-            {
-                .kept = {axis::C},
-                .looped = {axis::N, axis::S},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::out, Kind::Float, Access::Write, {axis::N, axis::C, axis::S}},
-                        {id::running_mean, Kind::Float, Access::Read, {axis::C}},
-                        {id::running_var, Kind::Float, Access::Read, {axis::C}},
-                        {id::weight, Kind::Float, Access::Read, {axis::C}},
-                        {id::bias, Kind::Float, Access::Read, {axis::C}},
-                        {id::input, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                    },
-                .uniform_count = 3,
-                .prepare = prepare_forward_3,
-                .sites = {},
-            },
-
-            // backward_0
-            {
-                .kept = {axis::C},
-                .looped = {axis::N, axis::S},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_input, Kind::Float, Access::Write, {axis::N, axis::C, axis::S}},
-                        {id::grad_weight, Kind::Float, Access::Write, {axis::C}},
-                        {id::grad_bias, Kind::Float, Access::Write, {axis::C}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::C}},
-                        {id::input, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                        {id::grad_out, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                        {id::weight, Kind::Float, Access::Read, {axis::C}},
-                        {id::saved_1, Kind::Float, Access::Read, {axis::C}},
-                    },
-                .uniform_count = 10,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-
-            // backward_1
-            {
-                .kept = {axis::C},
-                .looped = {axis::N, axis::S},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_input, Kind::Float, Access::Write, {axis::N, axis::C, axis::S}},
-                        {id::grad_weight, Kind::Float, Access::Write, {axis::C}},
-                        {id::grad_bias, Kind::Float, Access::Write, {axis::C}},
-                        {id::running_mean, Kind::Float, Access::Read, {axis::C}},
-                        {id::weight, Kind::Float, Access::Read, {axis::C}},
-                        {id::running_var, Kind::Float, Access::Read, {axis::C}},
-                        {id::input, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                        {id::grad_out, Kind::Float, Access::Read, {axis::N, axis::C, axis::S}},
-                    },
-                .uniform_count = 9,
-                .prepare = prepare_backward_1,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

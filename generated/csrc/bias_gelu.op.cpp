@@ -2,143 +2,100 @@
 //
 // opmill::bias_gelu(Tensor self, Tensor bias) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_bias_gelu {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { dots, D };
-}
+void run(Call& call) {
+  Tensor& self = call.argument(0);
+  Tensor& bias = call.argument(1);
+  call.promote({&self}, {&bias});
 
-namespace id {
-enum { self, bias, result, grad_result, grad_self, grad_bias };
-}
+  // self: float[..., D]
+  if (!is_float(self.dtype)) {
+    call.fail("self must be float16, bfloat16, float32 or float64, but is {}", {self.dtype});
+  }
+  if (self.rank < 1) {
+    call.fail("self must have 1 or more dimension(s), [..., D], but has {}", {self.rank});
+  }
+  const Axis D = call.axis("D", self.size(-1));
+  const Axis dots = call.broadcast(self.sizes(0, 1));
 
-int choose_path([[maybe_unused]] const Values& call) { return 0; }
-
-uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
-
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Bool condition = math::logical_or(call.present(id::grad_self), call.present(id::grad_bias));
-  if (math::logical_not(condition)) return false;
-  uniforms[0].integer = call.present(id::grad_self);
-  uniforms[1].integer = call.present(id::grad_bias);
-  return true;
+  // bias: param[D]
+  if (!is_float(bias.dtype)) {
+    call.fail("bias must be float16, bfloat16, float32 or float64, but is {}", {bias.dtype});
+  }
+  if (bias.rank != 1) {
+    call.fail("bias must have 1 dimension(s), [D], but has {}", {bias.rank});
+  }
+  if (bias.size(0) != D.size) {
+    call.fail("bias has size {} in axis D, but self has {}", {bias.size(0), D.size});
+  }
+  call.place(self, {spanned({self.sizes(0, 1)}), D});
+  call.place(bias, {D});
+  Tensor& result = call.result(0);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_self = call.gradient(0);
+  Tensor& grad_bias = call.gradient(1);
+  call.declare(result, call.float_dtype, {dots, D}, &self);
+  if (call.begin_forward()) {
+    call.launch({
+        .number = 0,  // forward_0
+        .kept = {},
+        .looped = {dots, D},
+        .operands = {{&result, Kind::Float, Access::Write, {dots, D}},
+                     {&self, Kind::Float, Access::Read, {dots, D}},
+                     {&bias, Kind::Float, Access::Read, {D}}},
+    });
+  }
+  if (call.begin_backward()) {
+    call.allocate_gradient(self, {dots, D});
+    call.allocate_gradient(bias, {D});
+    if (math::logical_or(grad_self.present, grad_bias.present)) {
+      call.launch({
+          .number = 1,  // backward_0
+          .kept = {D},
+          .looped = {dots},
+          .reduces = true,
+          .operands = {{&grad_self, Kind::Float, Access::Write, {dots, D}},
+                       {&grad_bias, Kind::Float, Access::Write, {D}},
+                       {&bias, Kind::Float, Access::Read, {D}},
+                       {&self, Kind::Float, Access::Read, {dots, D}},
+                       {&grad_result, Kind::Float, Access::Read, {dots, D}}},
+          .uniforms = {{.integer = grad_self.present}, {.integer = grad_bias.present}},
+      });
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "bias_gelu",
-    .overload = "",
     .label = "bias_gelu",
-    .arguments =
-        {
-            {"self",
-             Scalar::Tensor,
-             {Class::Float, {{Form::Dots, {axis::dots}}, {Form::One, {axis::D}}}},
-             false,
-             false},
-            {"bias", Scalar::Tensor, {Class::Param, {{Form::One, {axis::D}}}}, false, false},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"self", "bias"},
     .results = {"result"},
     .statistics = 0,
+    .temporaries = 0,
+    .required = 0b11u,
     .differentiable = 0b11u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = nullptr,
-    .in_place = false,
-    .axes = {{"...", Form::Dots}, {"D", Form::One}},
-    .selectors = {},
-    .ties = {},
-    .requirements = {},
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float,
-                          {{Form::Dots, {axis::dots}}, {Form::One, {axis::D}}},
-                          0,
-                          id::self},
-                         0b11u,
-                         false},
-                    },
-                .statistics = {},
+                .sources = {0b11u},
+                .gradients = {{0, 0b11u, 0b0u}, {1, 0b11u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b11u, 0b0u},
-                        {id::bias, 0b11u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {0},
-                        .temporaries = {},
-                        .overwrites_safely = true,
-                    },
-                .backward =
-                    {
-                        .stages = {1},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = true,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {},
-                .looped = {axis::dots, axis::D},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {axis::dots, axis::D}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::bias, Kind::Float, Access::Read, {axis::D}},
-                    },
-                .uniform_count = 0,
-                .prepare = prepare_forward_0,
-                .sites = {},
-            },
-
-            // backward_0
-            {
-                .kept = {axis::D},
-                .looped = {axis::dots},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::dots, axis::D}},
-                        {id::grad_bias, Kind::Float, Access::Write, {axis::D}},
-                        {id::bias, Kind::Float, Access::Read, {axis::D}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                    },
-                .uniform_count = 2,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

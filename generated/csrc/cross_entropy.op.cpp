@@ -2,168 +2,135 @@
 //
 // opmill::cross_entropy(Tensor logits, Tensor target, int ignore_index=-100) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_cross_entropy {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { B, V };
+void run(Call& call, int64_t ignore_index) {
+  Tensor& logits = call.argument(0);
+  Tensor& target = call.argument(1);
+  call.promote({&logits}, {});
+
+  // logits: float[*B, V]
+  if (!is_float(logits.dtype)) {
+    call.fail("logits must be float16, bfloat16, float32 or float64, but is {}", {logits.dtype});
+  }
+  if (logits.rank < 1) {
+    call.fail("logits must have 1 or more dimension(s), [*B, V], but has {}", {logits.rank});
+  }
+  const Axis B = call.axes("B", logits.sizes(0, 1));
+  const Axis V = call.axis("V", logits.size(-1));
+
+  // target: index[*B]
+  if (!is_index(target.dtype)) {
+    call.fail("target must be int32 or int64, but is {}", {target.dtype});
+  }
+  if (!equal(target.sizes(), B.sizes)) {
+    call.fail("target has sizes {} in *B, but logits has {}", {target.sizes(), B.sizes});
+  }
+  if (!(V.size > Int(int64_t(0)))) {
+    call.fail("there must be at least one class: expected `V > 0`; found V={}", {V.size});
+  }
+  call.place(logits, {B, V});
+  call.place(target, {B});
+  Tensor& result = call.result(0);
+  Tensor& saved_0 = call.statistic(0);
+  Tensor& saved_1 = call.statistic(1);
+  Tensor& saved_2 = call.statistic(2);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_logits = call.gradient(0);
+  Tensor& temporary_0 = call.temporary(0);
+  Tensor& temporary_1 = call.temporary(1);
+  call.declare(result, call.float_dtype, {}, &logits);
+  call.declare(saved_0, call.acc_dtype, {}, &logits);
+  call.declare(saved_1, call.acc_dtype, {B}, &logits);
+  call.declare(saved_2, call.acc_dtype, {B}, &logits);
+  if (call.begin_forward()) {
+    call.declare(temporary_0, call.compute_dtype, {B}, &logits);
+    call.declare(temporary_1, call.compute_dtype, {B}, &logits);
+    call.launch({
+        .number = 0,  // forward_0
+        .kept = {B},
+        .looped = {V},
+        .reduces = true,
+        .loops_last_axis = true,
+        .operands = {{&saved_1, Kind::Float, Access::Write, {B}},
+                     {&saved_2, Kind::Float, Access::Write, {B}},
+                     {&temporary_0, Kind::Float, Access::Write, {B}},
+                     {&temporary_1, Kind::Float, Access::Write, {B}},
+                     {&logits, Kind::Float, Access::Read, {B, V}}},
+        .uniforms = {{.integer = math::convert<Real>(V.size) > Float(0.0)},
+                     {.integer = saved_1.present},
+                     {.integer = saved_2.present}},
+    });
+    call.launch({
+        .number = 1,  // forward_1
+        .kept = {},
+        .looped = {B},
+        .reduces = true,
+        .operands = {{&result, Kind::Float, Access::Write, {}},
+                     {&saved_0, Kind::Float, Access::Write, {}},
+                     {&target, Kind::Int, Access::Read, {B}},
+                     {&logits, Kind::Float, Access::Read, {B}, {}, {V}},
+                     {&temporary_0, Kind::Float, Access::Read, {B}},
+                     {&temporary_1, Kind::Float, Access::Read, {B}}},
+        .uniforms = {{.integer = ignore_index},
+                     {.integer = V.size},
+                     {.integer = math::convert<Real>(V.size) > Float(0.0)},
+                     {.integer = saved_0.present}},
+        .sites = {{"where(counted, target, 0)", &V}},
+    });
+  }
+  if (call.begin_backward()) {
+    call.allocate_gradient(logits, {B, V});
+    if (grad_logits.present) {
+      call.launch({
+          .number = 2,  // backward_0
+          .kept = {B},
+          .looped = {V},
+          .loops_last_axis = true,
+          .operands = {{&grad_logits, Kind::Float, Access::Write, {B, V}},
+                       {&target, Kind::Int, Access::Read, {B}},
+                       {&grad_result, Kind::Float, Access::Read, {}},
+                       {&saved_0, Kind::Float, Access::Read, {}},
+                       {&saved_1, Kind::Float, Access::Read, {B}},
+                       {&saved_2, Kind::Float, Access::Read, {B}},
+                       {&logits, Kind::Float, Access::Read, {B, V}},
+                       {nullptr, Kind::Int, Access::Position, {V}}},
+          .uniforms = {{.integer = ignore_index}, {.integer = grad_logits.present}},
+      });
+    }
+  }
 }
 
-namespace id {
-enum {
-  logits,
-  target,
-  ignore_index,
-  result,
-  saved_0,
-  saved_1,
-  saved_2,
-  grad_result,
-  grad_logits,
-  grad_target,
-  grad_ignore_index,
-  temporary_0,
-  temporary_1
-};
-}
-
-bool check([[maybe_unused]] const Values& call) { return call.size(axis::V) > Int(int64_t(0)); }
-
-int choose_path([[maybe_unused]] const Values& call) { return 0; }
-
-uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
-
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].integer = math::convert<Real>(call.size(axis::V)) > Float(0.0);
-  uniforms[1].integer = call.present(id::saved_1);
-  uniforms[2].integer = call.present(id::saved_2);
-  return true;
-}
-
-bool prepare_forward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].integer = call.integer(id::ignore_index);
-  uniforms[1].integer = call.size(axis::V);
-  uniforms[2].integer = math::convert<Real>(call.size(axis::V)) > Float(0.0);
-  uniforms[3].integer = call.present(id::saved_0);
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_logits))) return false;
-  uniforms[0].integer = call.integer(id::ignore_index);
-  uniforms[1].integer = call.present(id::grad_logits);
-  return true;
-}
-
-const table::Op op = {.space = "opmill",
-.name = "cross_entropy",
-.overload = "",
-.label = "cross_entropy",
-.arguments = {{"logits", Scalar::Tensor, {Class::Float, {{Form::Star, {axis::B}}, {Form::One, {axis::V}}}}, false, false},
-{"target", Scalar::Tensor, {Class::Index, {{Form::Star, {axis::B}}}}, false, false},
-{"ignore_index", Scalar::Int},
-},
-.results = {"result"},
-.statistics = 3,
-.differentiable = 0b1u,
-.wide = false,
-.has_formula = true,
-.out_overload = nullptr,
-.in_place = false,
-.axes = {{"B", Form::Star}, {"V", Form::One}},
-.selectors = {},
-.ties = {},
-.requirements = {{check, "there must be at least one class: expected `V > 0`", 0b0u, 0b10u, false},
-},
-.path = choose_path,
-.possible_paths = possible_paths,
-.paths = {{.requirements = {},
-.results = {{{Class::Float, {}, 0, id::logits}, 0b1u, true},
-},
-.statistics = {{Class::Acc, {}, 0, id::logits},
-{Class::Acc, {{Form::Star, {axis::B}}}, 0, id::logits},
-{Class::Acc, {{Form::Star, {axis::B}}}, 0, id::logits},
-},
-.writes = 0b0u,
-.gradients = {{id::logits, 0b11u, 0b0u},
-},
-.forward = {.stages = {0, 1},
-.temporaries = {{{Class::Acc, {{Form::Star, {axis::B}}}, 0, id::logits}, false, kNone},
-{{Class::Acc, {{Form::Star, {axis::B}}}, 0, id::logits}, false, kNone},
-},
-.overwrites_safely = false,
-},
-.backward = {.stages = {2},
-.temporaries = {},
-.overwrites_safely = true,
-},
-},
-},
-.stages = {
-// forward_0
-{.kept = {axis::B},
-.looped = {axis::V},
-.reduces = true,
-.selects = false,
-.operands = {{id::saved_1, Kind::Float, Access::Write, {axis::B}},
-{id::saved_2, Kind::Float, Access::Write, {axis::B}},
-{id::temporary_0, Kind::Float, Access::Write, {axis::B}},
-{id::temporary_1, Kind::Float, Access::Write, {axis::B}},
-{id::logits, Kind::Float, Access::Read, {axis::B, axis::V}},
-},
-.uniform_count = 3,
-.prepare = prepare_forward_0,
-.sites = {},
-},
-
-// forward_1
-{.kept = {},
-.looped = {axis::B},
-.reduces = true,
-.selects = false,
-.operands = {{id::result, Kind::Float, Access::Write, {}},
-{id::saved_0, Kind::Float, Access::Write, {}},
-{id::target, Kind::Int, Access::Read, {axis::B}},
-{id::logits, Kind::Float, Access::Read, {axis::B}, {}, {axis::V}},
-{id::temporary_0, Kind::Float, Access::Read, {axis::B}},
-{id::temporary_1, Kind::Float, Access::Read, {axis::B}},
-},
-.uniform_count = 4,
-.prepare = prepare_forward_1,
-.sites = {{"where(counted, target, 0)", axis::V},
-},
-},
-
-// backward_0
-{.kept = {axis::B},
-.looped = {axis::V},
-.reduces = false,
-.selects = false,
-.operands = {{id::grad_logits, Kind::Float, Access::Write, {axis::B, axis::V}},
-{id::target, Kind::Int, Access::Read, {axis::B}},
-{id::grad_result, Kind::Float, Access::Read, {}},
-{id::saved_0, Kind::Float, Access::Read, {}},
-{id::saved_1, Kind::Float, Access::Read, {axis::B}},
-{id::saved_2, Kind::Float, Access::Read, {axis::B}},
-{id::logits, Kind::Float, Access::Read, {axis::B, axis::V}},
-{kNone, Kind::Int, Access::Position, {axis::V}},
-},
-.uniform_count = 2,
-.prepare = prepare_backward_0,
-.sites = {},
-},
-},
-.old_values = 0b0u,
+const table::Op op = {
+    .label = "cross_entropy",
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"logits", "target", "ignore_index"},
+    .results = {"result"},
+    .statistics = 3,
+    .temporaries = 2,
+    .required = 0b11u,
+    .differentiable = 0b1u,
+    .paths =
+        {
+            {
+                .sources = {0b1u},
+                .gradients = {{0, 0b11u, 0b0u}},
+                .writes = 0b0u,
+                .widened = 0b1u,
+                .overwrites_safely = false,
+            },
+        },
 };
 
 }  // namespace

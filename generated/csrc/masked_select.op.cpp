@@ -2,134 +2,93 @@
 //
 // opmill::masked_select(Tensor self, Tensor mask) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_masked_select {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { dots, selected_result };
-}
+void run(Call& call) {
+  Tensor& self = call.argument(0);
+  Tensor& mask = call.argument(1);
+  call.promote({}, {});
 
-namespace id {
-enum { self, mask, result, grad_result, grad_self, grad_mask };
-}
+  // self: any[...]
+  if (is_quantized(self.dtype)) {
+    call.fail("self must be an unquantised dtype, but is {}", {self.dtype});
+  }
+  Axis dots = call.broadcast(self.sizes());
 
-int choose_path([[maybe_unused]] const Values& call) { return 0; }
-
-uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
-
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_self))) return false;
-  return true;
+  // mask: bool[...]
+  if (mask.dtype != Dtype::Bool) {
+    call.fail("mask must be bool, but is {}", {mask.dtype});
+  }
+  if (!broadcasts(mask.sizes(), dots.sizes)) {
+    call.fail("mask has sizes {} in `...`, which do not broadcast with {}",
+              {mask.sizes(), dots.sizes});
+  }
+  dots = call.broadcast(mask.sizes());
+  call.place(self, {spanned({self.sizes()})});
+  call.place(mask, {spanned({mask.sizes()})});
+  const Axis selected_result = call.selection("selected result", 0);
+  Tensor& result = call.result(0);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_self = call.gradient(0);
+  call.declare(result, call.dtype_of(self), {selected_result});
+  if (call.begin_forward()) {
+    call.launch({
+        .number = 0,  // forward_0
+        .kept = {},
+        .looped = {dots},
+        .in_order = true,
+        .operands = {{&result, Kind::Float, Access::Append, {}},
+                     {&mask, Kind::Bool, Access::Read, {dots}},
+                     {&self, Kind::Float, Access::Read, {dots}}},
+    });
+  }
+  if (call.begin_backward()) {
+    call.allocate_gradient(self, {dots});
+    if (grad_self.present) {
+      call.launch({
+          .number = 1,  // backward_0
+          .kept = {},
+          .looped = {dots},
+          .in_order = true,
+          .operands = {{&grad_result, Kind::Float, Access::Take, {}},
+                       {&grad_self, Kind::Float, Access::Write, {dots}},
+                       {&mask, Kind::Bool, Access::Read, {dots}}},
+      });
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "masked_select",
-    .overload = "",
     .label = "masked_select",
-    .arguments =
-        {
-            {"self", Scalar::Tensor, {Class::Any, {{Form::Dots, {axis::dots}}}}, false, false},
-            {"mask",
-             Scalar::Tensor,
-             {Class::Exact, {{Form::Dots, {axis::dots}}}, int(Dtype::Bool), kNone},
-             false,
-             false},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"self", "mask"},
     .results = {"result"},
     .statistics = 0,
+    .temporaries = 0,
+    .required = 0b11u,
+    .opaque = 0b1u,
     .differentiable = 0b1u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = nullptr,
-    .in_place = false,
-    .axes = {{"...", Form::Dots}, {"selected result", Form::Selected}},
-    .selectors = {},
-    .ties = {},
-    .requirements = {},
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Like, {{Form::One, {axis::selected_result}}}, id::self, kNone},
-                         0b1u,
-                         false},
-                    },
-                .statistics = {},
+                .sources = {0b1u},
+                .gradients = {{0, 0b10u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b10u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {0},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {1},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = false,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {},
-                .looped = {axis::dots},
-                .reduces = false,
-                .selects = true,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Append, {}},
-                        {id::mask, Kind::Bool, Access::Read, {axis::dots}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots}},
-                    },
-                .uniform_count = 0,
-                .prepare = prepare_forward_0,
-                .sites = {},
-            },
-
-            // backward_0
-            {
-                .kept = {},
-                .looped = {axis::dots},
-                .reduces = false,
-                .selects = true,
-                .operands =
-                    {
-                        {id::grad_result, Kind::Float, Access::Take, {}},
-                        {id::grad_self, Kind::Float, Access::Write, {axis::dots}},
-                        {id::mask, Kind::Bool, Access::Read, {axis::dots}},
-                    },
-                .uniform_count = 0,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

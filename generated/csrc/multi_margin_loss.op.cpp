@@ -3,537 +3,365 @@
 // opmill::multi_margin_loss(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor?
 // weight=None, int reduction=1) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_multi_margin_loss {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { N, C };
-}
-
-namespace id {
-enum {
-  self,
-  target,
-  p,
-  margin,
-  weight,
-  reduction,
-  result,
-  saved_0,
-  grad_result,
-  grad_self,
-  grad_target,
-  grad_p,
-  grad_margin,
-  grad_weight,
-  grad_reduction,
-  temporary_0
-};
-}
-
-bool check([[maybe_unused]] const Values& call) { return call.size(axis::C) > Int(int64_t(0)); }
-
-bool check_2([[maybe_unused]] const Values& call) {
-  const Bool condition =
-      math::logical_or(call.real(id::p) == Float(1.0), call.real(id::p) == Float(2.0));
-  return condition;
-}
-
-bool check_3([[maybe_unused]] const Values& call) {
-  const Bool condition = math::logical_and(Int(int64_t(0)) <= call.integer(id::reduction),
-                                           call.integer(id::reduction) <= Int(2));
-  return condition;
-}
-
-int choose_path([[maybe_unused]] const Values& call) {
-  if (call.integer(id::reduction) == Int(int64_t(0))) {
-    return 0;
+void run(Call& call, Number p, Number margin, int64_t reduction) {
+  Tensor& self = call.argument(0);
+  Tensor& target = call.argument(1);
+  Tensor& weight = call.argument(4);
+  if (!call.reads_sizes) {
+    call.possible_paths = (reduction == Int(int64_t(0)))
+                              ? only_path(0)
+                              : ((reduction == Int(1)) ? only_path(1) : only_path(2));
+    return;
   }
-  if (call.integer(id::reduction) == Int(1)) {
-    return 1;
+  if (!is_real(p)) {
+    call.fail("p must be real, not complex");
   }
-  return 2;
-}
+  if (!is_real(margin)) {
+    call.fail("margin must be real, not complex");
+  }
+  call.promote({&self}, {&weight});
 
-uint64_t possible_paths([[maybe_unused]] const Values& call) {
-  return (call.integer(id::reduction) == Int(int64_t(0))
-              ? 0b1u
-              : (call.integer(id::reduction) == Int(1) ? 0b10u : 0b100u));
-}
+  // self: float[N?, C?]
+  if (!is_float(self.dtype)) {
+    call.fail("self must be float16, bfloat16, float32 or float64, but is {}", {self.dtype});
+  }
+  if (self.rank > 2) {
+    call.fail("self must have 0 to 2 dimension(s), [N?, C?], but has {}", {self.rank});
+  }
+  const Axis N = call.axis("N", self.rank >= 2 ? self.size(-2) : 1);
+  const Axis C = call.axis("C", self.rank >= 1 ? self.size(-1) : 1);
 
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = call.size(axis::C);
-  uniforms[2].integer = call.real(id::p) == Float(2.0);
-  uniforms[3].integer = call.present(id::weight);
-  uniforms[4].real = math::convert<Real>(call.size(axis::C));
-  uniforms[5].integer = math::logical_not(call.present(id::weight));
-  uniforms[6].integer = call.present(id::saved_0);
-  return true;
-}
+  // target: index[N?]
+  if (!is_index(target.dtype)) {
+    call.fail("target must be int32 or int64, but is {}", {target.dtype});
+  }
+  if (target.rank > 1) {
+    call.fail("target must have 0 to 1 dimension(s), [N?], but has {}", {target.rank});
+  }
+  if ((target.rank >= 1 ? target.size(-1) : 1) != N.size) {
+    call.fail("target has size {} in axis N, but self has {}",
+              {target.rank >= 1 ? target.size(-1) : 1, N.size});
+  }
 
-bool prepare_forward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = call.size(axis::C);
-  uniforms[2].integer = call.real(id::p) == Float(2.0);
-  uniforms[3].real = math::convert<Real>(call.size(axis::C));
-  uniforms[4].integer = call.present(id::saved_0);
-  return true;
-}
-
-bool prepare_forward_2([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Float value = math::convert<Real>(call.size(axis::C));
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].real = value;
-  uniforms[2].real = Float(1.0) / value;
-  uniforms[3].integer = math::logical_not(call.present(id::weight));
-  uniforms[4].integer = call.size(axis::C);
-  uniforms[5].real = math::convert<Real>(call.size(axis::N));
-  return true;
-}
-
-bool prepare_forward_3([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Float value = math::convert<Real>(call.size(axis::C));
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].real = value;
-  uniforms[2].real = Float(1.0) / value;
-  uniforms[3].integer = math::logical_not(call.present(id::weight));
-  uniforms[4].integer = call.size(axis::C);
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_self))) return false;
-  uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = math::logical_not(call.present(id::weight));
-  uniforms[2].real = math::convert<Real>(call.size(axis::C));
-  uniforms[3].integer = math::logical_not(call.real(id::p) == Float(2.0));
-  uniforms[4].integer = call.present(id::grad_self);
-  return true;
-}
-
-bool prepare_backward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_weight))) return false;
-  return true;
-}
-
-bool prepare_backward_2([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_weight))) return false;
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].integer = call.present(id::grad_weight);
-  return true;
-}
-
-bool prepare_backward_3([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_self))) return false;
-  uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = math::logical_not(call.present(id::weight));
-  uniforms[2].real = math::convert<Real>(call.size(axis::N));
-  uniforms[3].real = math::convert<Real>(call.size(axis::C));
-  uniforms[4].integer = math::logical_not(call.real(id::p) == Float(2.0));
-  uniforms[5].integer = call.present(id::grad_self);
-  return true;
-}
-
-bool prepare_backward_4([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_weight))) return false;
-  uniforms[0].real = math::convert<Real>(call.size(axis::N));
-  return true;
-}
-
-bool prepare_backward_5([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_self))) return false;
-  uniforms[0].real = call.real(id::margin);
-  uniforms[1].integer = math::logical_not(call.present(id::weight));
-  uniforms[2].real = math::convert<Real>(call.size(axis::C));
-  uniforms[3].integer = math::logical_not(call.real(id::p) == Float(2.0));
-  uniforms[4].integer = call.present(id::grad_self);
-  return true;
-}
-
-bool prepare_backward_6([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_weight))) return false;
-  return true;
+  // weight: param[C?]
+  if (weight.present) {
+    if (!is_float(weight.dtype)) {
+      call.fail("weight must be float16, bfloat16, float32 or float64, but is {}", {weight.dtype});
+    }
+    if (weight.rank > 1) {
+      call.fail("weight must have 0 to 1 dimension(s), [C?], but has {}", {weight.rank});
+    }
+    if ((weight.rank >= 1 ? weight.size(-1) : 1) != C.size) {
+      call.fail("weight has size {} in axis C, but self has {}",
+                {weight.rank >= 1 ? weight.size(-1) : 1, C.size});
+    }
+  }
+  if (!(C.size > Int(int64_t(0)))) {
+    call.fail("there must be at least one class: expected `C > 0`; found C={}", {C.size});
+  }
+  if (!(math::logical_or(p.real == Float(1.0), p.real == Float(2.0)))) {
+    call.fail("expected `p == 1 or p == 2`; found p={}", {p});
+  }
+  const Bool condition = math::logical_and(Int(int64_t(0)) <= reduction, reduction <= Int(2));
+  if (!condition) {
+    call.fail("expected `0 <= reduction <= 2`; found reduction={}", {reduction});
+  }
+  call.place(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
+  call.place(target, {only_if(target.rank >= 1, N)});
+  call.place(weight, {only_if(weight.rank >= 1, C)});
+  Tensor& result = call.result(0);
+  Tensor& saved_0 = call.statistic(0);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_self = call.gradient(0);
+  Tensor& grad_weight = call.gradient(4);
+  Tensor& temporary_0 = call.temporary(0);
+  const auto backward_2 = [&] {
+    if (grad_weight.present) {
+      call.launch({
+          .number = 6,  // backward_2
+          .kept = {},
+          .looped = {C},
+          .loops_last_axis = true,
+          .operands = {{&grad_weight, Kind::Float, Access::Write, {C}},
+                       {&temporary_0, Kind::Float, Access::Read, {C}}},
+          .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
+      });
+    }
+  };
+  const auto forward_1 = [&] {
+    call.launch({
+        .number = 1,  // forward_1
+        .kept = {N},
+        .looped = {C},
+        .reduces = true,
+        .loops_last_axis = true,
+        .operands = {{&saved_0, Kind::Float, Access::Write, {N}},
+                     {&temporary_0, Kind::Float, Access::Write, {N}},
+                     {&target, Kind::Int, Access::Read, {N}},
+                     {&self, Kind::Float, Access::Read, {N}, {}, {C}},
+                     {nullptr, Kind::Int, Access::Position, {C}},
+                     {&self, Kind::Float, Access::Read, {N, C}}},
+        .uniforms = {{.real = margin.real},
+                     {.integer = C.size},
+                     {.integer = p.real == Float(2.0)},
+                     {.real = math::convert<Real>(C.size)},
+                     {.integer = saved_0.present}},
+        .sites = {{"target", &C}},
+    });
+  };
+  if (reduction == Int(int64_t(0))) {
+    call.path_index = 0;
+    call.declare(result, call.float_dtype, {only_if(self.rank >= 2 || target.rank >= 1, N)}, &self);
+    call.declare(saved_0, call.acc_dtype, {N}, &self);
+    if (call.begin_forward()) {
+      call.launch({
+          .number = 0,  // forward_0
+          .kept = {N},
+          .looped = {C},
+          .reduces = true,
+          .loops_last_axis = true,
+          .operands = {{&result, Kind::Float, Access::Write, {N}},
+                       {&saved_0, Kind::Float, Access::Write, {N}},
+                       {&target, Kind::Int, Access::Read, {N}},
+                       {&self, Kind::Float, Access::Read, {N}, {}, {C}},
+                       {nullptr, Kind::Int, Access::Position, {C}},
+                       {&self, Kind::Float, Access::Read, {N, C}},
+                       {&weight, Kind::Float, Access::Read, {}, {}, {C}}},
+          .uniforms = {{.real = margin.real},
+                       {.integer = C.size},
+                       {.integer = p.real == Float(2.0)},
+                       {.integer = weight.present},
+                       {.real = math::convert<Real>(C.size)},
+                       {.integer = math::logical_not(weight.present)},
+                       {.integer = saved_0.present}},
+          .sites = {{"target", &C}},
+      });
+    }
+    if (call.begin_backward()) {
+      call.allocate_gradient(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
+      call.allocate_gradient(weight, {only_if(weight.rank >= 1, C)});
+      call.declare(temporary_0, call.compute_dtype, {C}, &self);
+      call.zero(temporary_0);
+      if (grad_self.present) {
+        call.launch({
+            .number = 4,  // backward_0
+            .kept = {N},
+            .looped = {C},
+            .reduces = true,
+            .loops_last_axis = true,
+            .operands = {{&grad_self, Kind::Float, Access::Write, {N, C}},
+                         {&target, Kind::Int, Access::Read, {N}},
+                         {&self, Kind::Float, Access::Read, {N}, {}, {C}},
+                         {&weight, Kind::Float, Access::Read, {}, {}, {C}},
+                         {&grad_result, Kind::Float, Access::Read, {N}},
+                         {&self, Kind::Float, Access::Read, {N, C}},
+                         {nullptr, Kind::Int, Access::Position, {C}}},
+            .uniforms = {{.real = margin.real},
+                         {.integer = math::logical_not(weight.present)},
+                         {.real = math::convert<Real>(C.size)},
+                         {.integer = math::logical_not(p.real == Float(2.0))},
+                         {.integer = grad_self.present}},
+        });
+      }
+      if (grad_weight.present) {
+        call.launch({
+            .number = 5,  // backward_1
+            .kept = {},
+            .looped = {N},
+            .operands = {{&temporary_0, Kind::Float, Access::Scatter, {}, {}, {C}},
+                         {&grad_result, Kind::Float, Access::Read, {N}},
+                         {&saved_0, Kind::Float, Access::Read, {N}},
+                         {&target, Kind::Int, Access::Read, {N}}},
+        });
+      }
+      backward_2();
+    }
+  } else {
+    if (reduction == Int(1)) {
+      call.path_index = 1;
+      call.declare(result, call.float_dtype, {}, &self);
+      call.declare(saved_0, call.acc_dtype, {N}, &self);
+      if (call.begin_forward()) {
+        call.declare(temporary_0, call.compute_dtype, {N}, &self);
+        forward_1();
+        {
+          const Float value = math::convert<Real>(C.size);
+          call.launch({
+              .number = 2,  // forward_2
+              .kept = {},
+              .looped = {N},
+              .reduces = true,
+              .operands = {{&result, Kind::Float, Access::Write, {}},
+                           {&temporary_0, Kind::Float, Access::Read, {N}},
+                           {&target, Kind::Int, Access::Read, {N}},
+                           {&weight, Kind::Float, Access::Read, {}, {}, {C}}},
+              .uniforms = {{.integer = weight.present},
+                           {.real = value},
+                           {.real = Float(1.0) / value},
+                           {.integer = math::logical_not(weight.present)},
+                           {.integer = C.size},
+                           {.real = math::convert<Real>(N.size)}},
+              .sites = {{"target", &C}},
+          });
+        }
+      }
+      if (call.begin_backward()) {
+        call.allocate_gradient(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
+        call.allocate_gradient(weight, {only_if(weight.rank >= 1, C)});
+        call.declare(temporary_0, call.compute_dtype, {C}, &self);
+        call.zero(temporary_0);
+        if (grad_self.present) {
+          call.launch({
+              .number = 7,  // backward_3
+              .kept = {N},
+              .looped = {C},
+              .reduces = true,
+              .loops_last_axis = true,
+              .operands = {{&grad_self, Kind::Float, Access::Write, {N, C}},
+                           {&target, Kind::Int, Access::Read, {N}},
+                           {&self, Kind::Float, Access::Read, {N}, {}, {C}},
+                           {&grad_result, Kind::Float, Access::Read, {}},
+                           {&weight, Kind::Float, Access::Read, {}, {}, {C}},
+                           {&self, Kind::Float, Access::Read, {N, C}},
+                           {nullptr, Kind::Int, Access::Position, {C}}},
+              .uniforms = {{.real = margin.real},
+                           {.integer = math::logical_not(weight.present)},
+                           {.real = math::convert<Real>(N.size)},
+                           {.real = math::convert<Real>(C.size)},
+                           {.integer = math::logical_not(p.real == Float(2.0))},
+                           {.integer = grad_self.present}},
+          });
+        }
+        if (grad_weight.present) {
+          call.launch({
+              .number = 8,  // backward_4
+              .kept = {},
+              .looped = {N},
+              .operands = {{&temporary_0, Kind::Float, Access::Scatter, {}, {}, {C}},
+                           {&grad_result, Kind::Float, Access::Read, {}},
+                           {&saved_0, Kind::Float, Access::Read, {N}},
+                           {&target, Kind::Int, Access::Read, {N}}},
+              .uniforms = {{.real = math::convert<Real>(N.size)}},
+          });
+        }
+        backward_2();
+      }
+    } else {
+      call.path_index = 2;
+      call.declare(result, call.float_dtype, {}, &self);
+      call.declare(saved_0, call.acc_dtype, {N}, &self);
+      if (call.begin_forward()) {
+        call.declare(temporary_0, call.compute_dtype, {N}, &self);
+        forward_1();
+        {
+          const Float value = math::convert<Real>(C.size);
+          call.launch({
+              .number = 3,  // forward_3
+              .kept = {},
+              .looped = {N},
+              .reduces = true,
+              .operands = {{&result, Kind::Float, Access::Write, {}},
+                           {&temporary_0, Kind::Float, Access::Read, {N}},
+                           {&target, Kind::Int, Access::Read, {N}},
+                           {&weight, Kind::Float, Access::Read, {}, {}, {C}}},
+              .uniforms = {{.integer = weight.present},
+                           {.real = value},
+                           {.real = Float(1.0) / value},
+                           {.integer = math::logical_not(weight.present)},
+                           {.integer = C.size}},
+              .sites = {{"target", &C}},
+          });
+        }
+      }
+      if (call.begin_backward()) {
+        call.allocate_gradient(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
+        call.allocate_gradient(weight, {only_if(weight.rank >= 1, C)});
+        call.declare(temporary_0, call.compute_dtype, {C}, &self);
+        call.zero(temporary_0);
+        if (grad_self.present) {
+          call.launch({
+              .number = 9,  // backward_5
+              .kept = {N},
+              .looped = {C},
+              .reduces = true,
+              .loops_last_axis = true,
+              .operands = {{&grad_self, Kind::Float, Access::Write, {N, C}},
+                           {&target, Kind::Int, Access::Read, {N}},
+                           {&self, Kind::Float, Access::Read, {N}, {}, {C}},
+                           {&weight, Kind::Float, Access::Read, {}, {}, {C}},
+                           {&grad_result, Kind::Float, Access::Read, {}},
+                           {&self, Kind::Float, Access::Read, {N, C}},
+                           {nullptr, Kind::Int, Access::Position, {C}}},
+              .uniforms = {{.real = margin.real},
+                           {.integer = math::logical_not(weight.present)},
+                           {.real = math::convert<Real>(C.size)},
+                           {.integer = math::logical_not(p.real == Float(2.0))},
+                           {.integer = grad_self.present}},
+          });
+        }
+        if (grad_weight.present) {
+          call.launch({
+              .number = 10,  // backward_6
+              .kept = {},
+              .looped = {N},
+              .operands = {{&temporary_0, Kind::Float, Access::Scatter, {}, {}, {C}},
+                           {&grad_result, Kind::Float, Access::Read, {}},
+                           {&saved_0, Kind::Float, Access::Read, {N}},
+                           {&target, Kind::Int, Access::Read, {N}}},
+          });
+        }
+        backward_2();
+      }
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "multi_margin_loss",
-    .overload = "",
     .label = "multi_margin_loss",
-    .arguments =
-        {
-            {"self",
-             Scalar::Tensor,
-             {Class::Float, {{Form::Optional, {axis::N}}, {Form::Optional, {axis::C}}}},
-             false,
-             false},
-            {"target", Scalar::Tensor, {Class::Index, {{Form::Optional, {axis::N}}}}, false, false},
-            {"p", Scalar::Number},
-            {"margin", Scalar::Number},
-            {"weight", Scalar::Tensor, {Class::Param, {{Form::Optional, {axis::C}}}}, true, false},
-            {"reduction", Scalar::Int},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"self", "target", "p", "margin", "weight", "reduction"},
     .results = {"result"},
     .statistics = 1,
+    .temporaries = 1,
+    .required = 0b11u,
     .differentiable = 0b10001u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = nullptr,
-    .in_place = false,
-    .axes = {{"N", Form::One}, {"C", Form::One}},
-    .selectors = {},
-    .ties = {},
-    .requirements =
-        {
-            {check, "there must be at least one class: expected `C > 0`", 0b0u, 0b10u, false},
-            {check_2, "expected `p == 1 or p == 2`", 0b100u, 0b0u, false},
-            {check_3, "expected `0 <= reduction <= 2`", 0b100000u, 0b0u, false},
-        },
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float, {{Form::Optional, {axis::N}}}, 0, id::self},
-                         0b10001u,
-                         true},
-                    },
-                .statistics =
-                    {
-                        {Class::Acc, {{Form::One, {axis::N}}}, 0, id::self},
-                    },
+                .sources = {0b10001u},
+                .gradients = {{0, 0b10011u, 0b0u}, {4, 0b11u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b10011u, 0b0u},
-                        {id::weight, 0b11u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {0},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {4, 5, 6},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::self}, true, kNone},
-                            },
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b1u,
+                .overwrites_safely = false,
             },
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float, {}, 0, id::self}, 0b10001u, true},
-                    },
-                .statistics =
-                    {
-                        {Class::Acc, {{Form::One, {axis::N}}}, 0, id::self},
-                    },
+                .sources = {0b10001u},
+                .gradients = {{0, 0b10011u, 0b0u}, {4, 0b11u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b10011u, 0b0u},
-                        {id::weight, 0b11u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {1, 2},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::N}}}, 0, id::self}, false, kNone},
-                            },
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {7, 8, 6},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::self}, true, kNone},
-                            },
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b1u,
+                .overwrites_safely = false,
             },
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float, {}, 0, id::self}, 0b10001u, true},
-                    },
-                .statistics =
-                    {
-                        {Class::Acc, {{Form::One, {axis::N}}}, 0, id::self},
-                    },
+                .sources = {0b10001u},
+                .gradients = {{0, 0b10011u, 0b0u}, {4, 0b11u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b10011u, 0b0u},
-                        {id::weight, 0b11u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {1, 3},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::N}}}, 0, id::self}, false, kNone},
-                            },
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {9, 10, 6},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::C}}}, 0, id::self}, true, kNone},
-                            },
-                        .overwrites_safely = false,
-                    },
+                .widened = 0b1u,
+                .overwrites_safely = false,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {axis::N},
-                .looped = {axis::C},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {axis::N}},
-                        {id::saved_0, Kind::Float, Access::Write, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {kNone, Kind::Int, Access::Position, {axis::C}},
-                        {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
-                        {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
-                    },
-                .uniform_count = 7,
-                .prepare = prepare_forward_0,
-                .sites =
-                    {
-                        {"target", axis::C},
-                    },
-            },
-
-            // forward_1
-            {
-                .kept = {axis::N},
-                .looped = {axis::C},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::saved_0, Kind::Float, Access::Write, {axis::N}},
-                        {id::temporary_0, Kind::Float, Access::Write, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {kNone, Kind::Int, Access::Position, {axis::C}},
-                        {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
-                    },
-                .uniform_count = 5,
-                .prepare = prepare_forward_1,
-                .sites =
-                    {
-                        {"target", axis::C},
-                    },
-            },
-
-            // forward_2
-            {
-                .kept = {},
-                .looped = {axis::N},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {}},
-                        {id::temporary_0, Kind::Float, Access::Read, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
-                    },
-                .uniform_count = 6,
-                .prepare = prepare_forward_2,
-                .sites =
-                    {
-                        {"target", axis::C},
-                    },
-            },
-
-            // forward_3
-            {
-                .kept = {},
-                .looped = {axis::N},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {}},
-                        {id::temporary_0, Kind::Float, Access::Read, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
-                    },
-                .uniform_count = 5,
-                .prepare = prepare_forward_3,
-                .sites =
-                    {
-                        {"target", axis::C},
-                    },
-            },
-
-            // backward_0
-            {
-                .kept = {axis::N},
-                .looped = {axis::C},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::N, axis::C}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::N}},
-                        {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
-                        {kNone, Kind::Int, Access::Position, {axis::C}},
-                    },
-                .uniform_count = 5,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-
-            // backward_1
-            {
-                .kept = {},
-                .looped = {axis::N},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::temporary_0, Kind::Float, Access::Scatter, {}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::N}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                    },
-                .uniform_count = 0,
-                .prepare = prepare_backward_1,
-                .sites = {},
-            },
-
-            // backward_2
-            {
-                .kept = {},
-                .looped = {axis::C},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_weight, Kind::Float, Access::Write, {axis::C}},
-                        {id::temporary_0, Kind::Float, Access::Read, {axis::C}},
-                    },
-                .uniform_count = 2,
-                .prepare = prepare_backward_2,
-                .sites = {},
-            },
-
-            // backward_3
-            {
-                .kept = {axis::N},
-                .looped = {axis::C},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::N, axis::C}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {}},
-                        {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
-                        {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
-                        {kNone, Kind::Int, Access::Position, {axis::C}},
-                    },
-                .uniform_count = 6,
-                .prepare = prepare_backward_3,
-                .sites = {},
-            },
-
-            // backward_4
-            {
-                .kept = {},
-                .looped = {axis::N},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::temporary_0, Kind::Float, Access::Scatter, {}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                    },
-                .uniform_count = 1,
-                .prepare = prepare_backward_4,
-                .sites = {},
-            },
-
-            // backward_5
-            {
-                .kept = {axis::N},
-                .looped = {axis::C},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::N, axis::C}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                        {id::self, Kind::Float, Access::Read, {axis::N}, {}, {axis::C}},
-                        {id::weight, Kind::Float, Access::Read, {}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {}},
-                        {id::self, Kind::Float, Access::Read, {axis::N, axis::C}},
-                        {kNone, Kind::Int, Access::Position, {axis::C}},
-                    },
-                .uniform_count = 5,
-                .prepare = prepare_backward_5,
-                .sites = {},
-            },
-
-            // backward_6
-            {
-                .kept = {},
-                .looped = {axis::N},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::temporary_0, Kind::Float, Access::Scatter, {}, {}, {axis::C}},
-                        {id::grad_result, Kind::Float, Access::Read, {}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::N}},
-                        {id::target, Kind::Int, Access::Read, {axis::N}},
-                    },
-                .uniform_count = 0,
-                .prepare = prepare_backward_6,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

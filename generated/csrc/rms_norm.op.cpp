@@ -2,252 +2,164 @@
 //
 // opmill::rms_norm(Tensor self, Tensor? weight=None, float eps=1e-06) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_rms_norm {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { dots, D };
-}
+void run(Call& call, double eps) {
+  Tensor& self = call.argument(0);
+  Tensor& weight = call.argument(1);
+  call.promote({&self}, {&weight});
 
-namespace id {
-enum {
-  self,
-  weight,
-  eps,
-  result,
-  saved_0,
-  grad_result,
-  grad_self,
-  grad_weight,
-  grad_eps,
-  temporary_0
-};
-}
+  // self: float[..., D]
+  if (!is_float(self.dtype)) {
+    call.fail("self must be float16, bfloat16, float32 or float64, but is {}", {self.dtype});
+  }
+  if (self.rank < 1) {
+    call.fail("self must have 1 or more dimension(s), [..., D], but has {}", {self.rank});
+  }
+  const Axis D = call.axis("D", self.size(-1));
+  const Axis dots = call.broadcast(self.sizes(0, 1));
 
-int choose_path([[maybe_unused]] const Values& call) { return 0; }
+  // weight: param[D]
+  if (weight.present) {
+    if (!is_float(weight.dtype)) {
+      call.fail("weight must be float16, bfloat16, float32 or float64, but is {}", {weight.dtype});
+    }
+    if (weight.rank != 1) {
+      call.fail("weight must have 1 dimension(s), [D], but has {}", {weight.rank});
+    }
+    if (weight.size(0) != D.size) {
+      call.fail("weight has size {} in axis D, but self has {}", {weight.size(0), D.size});
+    }
+  }
+  call.place(self, {spanned({self.sizes(0, 1)}), D});
+  call.place(weight, {D});
+  Tensor& result = call.result(0);
+  Tensor& saved_0 = call.statistic(0);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_self = call.gradient(0);
+  Tensor& grad_weight = call.gradient(1);
+  Tensor& temporary_0 = call.temporary(0);
+  call.declare(result, call.float_dtype, {dots, D}, &self);
+  call.declare(saved_0, call.acc_dtype, {dots}, &self);
+  if (call.begin_forward()) {
+    call.launch({
+        .number = 0,  // forward_0
+        .kept = {dots},
+        .looped = {D},
+        .reduces = true,
+        .loops_last_axis = true,
+        .operands = {{&result, Kind::Float, Access::Write, {dots, D}},
+                     {&saved_0, Kind::Float, Access::Write, {dots}},
+                     {&self, Kind::Float, Access::Read, {dots, D}},
+                     {&weight, Kind::Float, Access::Read, {D}}},
+        .uniforms = {{.real = math::convert<Real>(D.size)},
+                     {.real = eps},
+                     {.integer = weight.present},
+                     {.integer = saved_0.present}},
+    });
+  }
+  if (call.begin_backward()) {
+    call.allocate_gradient(self, {dots, D});
+    call.allocate_gradient(weight, {D});
+    call.declare(temporary_0, call.compute_dtype, {D}, &self);
 
-uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
-
-bool fuses([[maybe_unused]] const Values& call) {
-  const Bool condition =
-      math::logical_and(call.present(id::grad_self), call.present(id::grad_weight));
-  const Bool condition_2 =
-      math::logical_and(math::logical_and(condition, call.size(axis::D) >= Int(16)),
-                        call.size(axis::D) <= Int(65536));
-  const Bool condition_3 = math::logical_and(condition_2, call.size(axis::dots) >= Int(16));
-  return condition_3;
-}
-
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].real = math::convert<Real>(call.size(axis::D));
-  uniforms[1].real = call.real(id::eps);
-  uniforms[2].integer = call.present(id::weight);
-  uniforms[3].integer = call.present(id::saved_0);
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_self))) return false;
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].real = math::convert<Real>(call.size(axis::D));
-  uniforms[2].integer = call.present(id::grad_self);
-  return true;
-}
-
-bool prepare_backward_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_weight))) return false;
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].integer = call.present(id::grad_weight);
-  return true;
-}
-
-bool prepare_fused_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].real = math::convert<Real>(call.size(axis::D));
-  uniforms[2].integer = call.present(id::grad_self);
-  return true;
-}
-
-bool prepare_fused_1([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].integer = call.present(id::weight);
-  uniforms[1].integer = call.present(id::grad_weight);
-  return true;
+    // On contiguous rows, the CPU fuses stages.
+    const Bool condition = math::logical_and(
+        math::logical_and(grad_self.present, grad_weight.present), D.size >= Int(16));
+    const Bool condition_2 =
+        math::logical_and(math::logical_and(condition, D.size <= Int(65536)), dots.size >= Int(16));
+    if (call.runs_on_cpu() && condition_2 && call.stride(grad_result, D) <= 1 &&
+        call.stride(self, D) <= 1) {
+      call.launch({
+          .number = 3,  // fused_0
+          .kept = {dots},
+          .looped = {D},
+          .reduces = true,
+          .loops_last_axis = true,
+          .operands = {{&grad_self, Kind::Float, Access::Write, {dots, D}},
+                       {&temporary_0, Kind::Float, Access::Spread, {D}},
+                       {&weight, Kind::Float, Access::Read, {D}},
+                       {&grad_result, Kind::Float, Access::Read, {dots, D}},
+                       {&self, Kind::Float, Access::Read, {dots, D}},
+                       {&saved_0, Kind::Float, Access::Read, {dots}}},
+          .uniforms = {{.integer = weight.present},
+                       {.real = math::convert<Real>(D.size)},
+                       {.integer = grad_self.present}},
+      });
+      call.launch({
+          .number = 4,  // fused_1
+          .kept = {},
+          .looped = {D},
+          .loops_last_axis = true,
+          .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
+                       {&temporary_0, Kind::Float, Access::Read, {D}}},
+          .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
+      });
+    } else {
+      if (grad_self.present) {
+        call.launch({
+            .number = 1,  // backward_0
+            .kept = {dots},
+            .looped = {D},
+            .reduces = true,
+            .loops_last_axis = true,
+            .operands = {{&grad_self, Kind::Float, Access::Write, {dots, D}},
+                         {&weight, Kind::Float, Access::Read, {D}},
+                         {&grad_result, Kind::Float, Access::Read, {dots, D}},
+                         {&self, Kind::Float, Access::Read, {dots, D}},
+                         {&saved_0, Kind::Float, Access::Read, {dots}}},
+            .uniforms = {{.integer = weight.present},
+                         {.real = math::convert<Real>(D.size)},
+                         {.integer = grad_self.present}},
+        });
+      }
+      if (grad_weight.present) {
+        call.launch({
+            .number = 2,  // backward_1
+            .kept = {D},
+            .looped = {dots},
+            .reduces = true,
+            .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
+                         {&self, Kind::Float, Access::Read, {dots, D}},
+                         {&saved_0, Kind::Float, Access::Read, {dots}},
+                         {&grad_result, Kind::Float, Access::Read, {dots, D}}},
+            .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
+        });
+      }
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "rms_norm",
-    .overload = "",
     .label = "rms_norm",
-    .arguments =
-        {
-            {"self",
-             Scalar::Tensor,
-             {Class::Float, {{Form::Dots, {axis::dots}}, {Form::One, {axis::D}}}},
-             false,
-             false},
-            {"weight", Scalar::Tensor, {Class::Param, {{Form::One, {axis::D}}}}, true, false},
-            {"eps", Scalar::Float},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"self", "weight", "eps"},
     .results = {"result"},
     .statistics = 1,
+    .temporaries = 1,
+    .required = 0b1u,
     .differentiable = 0b11u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = nullptr,
-    .in_place = false,
-    .axes = {{"...", Form::Dots}, {"D", Form::One}},
-    .selectors = {},
-    .ties = {},
-    .requirements = {},
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float,
-                          {{Form::Dots, {axis::dots}}, {Form::One, {axis::D}}},
-                          0,
-                          id::self},
-                         0b11u,
-                         false},
-                    },
-                .statistics =
-                    {
-                        {Class::Acc, {{Form::Dots, {axis::dots}}}, 0, id::self},
-                    },
+                .sources = {0b11u},
+                .gradients = {{0, 0b11u, 0b0u}, {1, 0b1u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b11u, 0b0u},
-                        {id::weight, 0b1u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {0},
-                        .temporaries = {},
-                        .overwrites_safely = false,
-                    },
-                .backward =
-                    {
-                        .stages = {1, 2},
-                        .temporaries =
-                            {
-                                {{Class::Acc, {{Form::One, {axis::D}}}, 0, id::self}, false, kNone},
-                            },
-                        .overwrites_safely = false,
-                        .shortcut = {3, 4},
-                        .takes_shortcut = fuses,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = false,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {axis::dots},
-                .looped = {axis::D},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {axis::dots, axis::D}},
-                        {id::saved_0, Kind::Float, Access::Write, {axis::dots}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::weight, Kind::Float, Access::Read, {axis::D}},
-                    },
-                .uniform_count = 4,
-                .prepare = prepare_forward_0,
-                .sites = {},
-            },
-
-            // backward_0
-            {
-                .kept = {axis::dots},
-                .looped = {axis::D},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::dots, axis::D}},
-                        {id::weight, Kind::Float, Access::Read, {axis::D}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::dots}},
-                    },
-                .uniform_count = 3,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-
-            // backward_1
-            {
-                .kept = {axis::D},
-                .looped = {axis::dots},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_weight, Kind::Float, Access::Write, {axis::D}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::dots}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                    },
-                .uniform_count = 2,
-                .prepare = prepare_backward_1,
-                .sites = {},
-            },
-
-            // fused_0
-            {
-                .kept = {axis::dots},
-                .looped = {axis::D},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::dots, axis::D}},
-                        {id::temporary_0, Kind::Float, Access::Spread, {axis::D}},
-                        {id::weight, Kind::Float, Access::Read, {axis::D}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::D}},
-                        {id::saved_0, Kind::Float, Access::Read, {axis::dots}},
-                    },
-                .uniform_count = 3,
-                .prepare = prepare_fused_0,
-                .sites = {},
-            },
-
-            // fused_1
-            {
-                .kept = {},
-                .looped = {axis::D},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_weight, Kind::Float, Access::Write, {axis::D}},
-                        {id::temporary_0, Kind::Float, Access::Read, {axis::D}},
-                    },
-                .uniform_count = 2,
-                .prepare = prepare_fused_1,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

@@ -2,135 +2,87 @@
 //
 // opmill::softmax(Tensor self, int dim=-1) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_softmax {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { dots, dots_dim };
-}
+void run(Call& call, int64_t dim) {
+  Tensor& self = call.argument(0);
+  call.promote({&self}, {});
 
-namespace id {
-enum { self, dim, result, grad_result, grad_self, grad_dim };
-}
-
-int choose_path([[maybe_unused]] const Values& call) { return 0; }
-
-uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
-
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  uniforms[0].integer = math::convert<Real>(call.size(axis::dots_dim)) > Float(0.0);
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  if (math::logical_not(call.present(id::grad_self))) return false;
-  uniforms[0].integer = call.present(id::grad_self);
-  return true;
+  // self: float[...]
+  if (!is_float(self.dtype)) {
+    call.fail("self must be float16, bfloat16, float32 or float64, but is {}", {self.dtype});
+  }
+  const Axis dots = call.broadcast(self.sizes());
+  if (!in_range(dim, dots.dims)) {
+    call.fail_index("dim is {}, but must be in [{}, {}]",
+                    {dim, -dim_limit(dots.dims), dim_limit(dots.dims) - 1});
+  }
+  const Dims picked = pick(dim, dots.dims);
+  const Axis dots_rest = call.part("...", dots.dims & ~picked);
+  const Axis dots_dim = call.part("...dim", picked);
+  call.place(self, {spanned({self.sizes()})});
+  Tensor& result = call.result(0);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_self = call.gradient(0);
+  call.declare(result, call.float_dtype, {dots}, &self);
+  if (call.begin_forward()) {
+    call.launch({
+        .number = 0,  // forward_0
+        .kept = {dots_rest},
+        .looped = {dots_dim},
+        .reduces = true,
+        .operands = {{&result, Kind::Float, Access::Write, {dots}},
+                     {&self, Kind::Float, Access::Read, {dots}}},
+        .uniforms = {{.integer = math::convert<Real>(dots_dim.size) > Float(0.0)}},
+    });
+  }
+  if (call.begin_backward()) {
+    call.allocate_gradient(self, {dots});
+    if (grad_self.present) {
+      call.launch({
+          .number = 1,  // backward_0
+          .kept = {dots_rest},
+          .looped = {dots_dim},
+          .reduces = true,
+          .operands = {{&grad_self, Kind::Float, Access::Write, {dots}},
+                       {&grad_result, Kind::Float, Access::Read, {dots}},
+                       {&result, Kind::Float, Access::Read, {dots}}},
+          .uniforms = {{.integer = grad_self.present}},
+      });
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "softmax",
-    .overload = "",
     .label = "softmax",
-    .arguments =
-        {
-            {"self",
-             Scalar::Tensor,
-             {Class::Float, {{Form::Dots, {axis::dots, axis::dots_dim}}}},
-             false,
-             false},
-            {"dim", Scalar::Int},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"self", "dim"},
     .results = {"result"},
     .statistics = 0,
+    .temporaries = 0,
+    .required = 0b1u,
     .differentiable = 0b1u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = "out",
-    .in_place = false,
-    .axes = {{"...", Form::Dots}, {"dim", Form::Dots, 1}},
-    .selectors = {{id::dim, 0}},
-    .ties = {},
-    .requirements = {},
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float, {{Form::Dots, {axis::dots, axis::dots_dim}}}, 0, id::self},
-                         0b1u,
-                         false},
-                    },
-                .statistics = {},
+                .sources = {0b1u},
+                .gradients = {{0, 0b0u, 0b1u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::self, 0b0u, 0b1u},
-                    },
-                .forward =
-                    {
-                        .stages = {0},
-                        .temporaries = {},
-                        .overwrites_safely = true,
-                    },
-                .backward =
-                    {
-                        .stages = {1},
-                        .temporaries = {},
-                        .overwrites_safely = true,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = true,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {axis::dots},
-                .looped = {axis::dots_dim},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {axis::dots, axis::dots_dim}},
-                        {id::self, Kind::Float, Access::Read, {axis::dots, axis::dots_dim}},
-                    },
-                .uniform_count = 1,
-                .prepare = prepare_forward_0,
-                .sites = {},
-            },
-
-            // backward_0
-            {
-                .kept = {axis::dots},
-                .looped = {axis::dots_dim},
-                .reduces = true,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_self, Kind::Float, Access::Write, {axis::dots, axis::dots_dim}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::dots, axis::dots_dim}},
-                        {id::result, Kind::Float, Access::Read, {axis::dots, axis::dots_dim}},
-                    },
-                .uniform_count = 1,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

@@ -2,134 +2,93 @@
 //
 // opmill::swiglu(Tensor gate, Tensor up) -> Tensor
 //
-// The op's patterns, checks and stages, as opmill/op.h describes them.
-#include "opmill/op.h"
+// A call of the op: its checks, its new tensors and its launches. See opmill/call.h.
+#include "opmill/call.h"
 #include "opmill/scalar.h"
 
 namespace opmill::op_swiglu {
 namespace {
 
-using namespace table;
+using namespace program;
 using Bool = bool;
 using Int = int64_t;
 using Real = double;
 using Float = double;
 
-namespace axis {
-enum { dots };
-}
+void run(Call& call) {
+  Tensor& gate = call.argument(0);
+  Tensor& up = call.argument(1);
+  call.promote({&gate, &up}, {});
 
-namespace id {
-enum { gate, up, result, grad_result, grad_gate, grad_up };
-}
+  // gate: float[...]
+  if (!is_float(gate.dtype)) {
+    call.fail("gate must be float16, bfloat16, float32 or float64, but is {}", {gate.dtype});
+  }
+  Axis dots = call.broadcast(gate.sizes());
 
-int choose_path([[maybe_unused]] const Values& call) { return 0; }
-
-uint64_t possible_paths([[maybe_unused]] const Values& call) { return 0b1u; }
-
-bool prepare_forward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  return true;
-}
-
-bool prepare_backward_0([[maybe_unused]] const Values& call, [[maybe_unused]] Uniform* uniforms) {
-  const Bool condition = math::logical_or(call.present(id::grad_gate), call.present(id::grad_up));
-  if (math::logical_not(condition)) return false;
-  uniforms[0].integer = call.present(id::grad_gate);
-  uniforms[1].integer = call.present(id::grad_up);
-  return true;
+  // up: float[...]
+  if (!is_float(up.dtype)) {
+    call.fail("up must be float16, bfloat16, float32 or float64, but is {}", {up.dtype});
+  }
+  if (!broadcasts(up.sizes(), dots.sizes)) {
+    call.fail("up has sizes {} in `...`, which do not broadcast with {}", {up.sizes(), dots.sizes});
+  }
+  dots = call.broadcast(up.sizes());
+  call.place(gate, {spanned({gate.sizes()})});
+  call.place(up, {spanned({up.sizes()})});
+  Tensor& result = call.result(0);
+  Tensor& grad_result = call.result_gradient(0);
+  Tensor& grad_gate = call.gradient(0);
+  Tensor& grad_up = call.gradient(1);
+  call.declare(result, call.float_dtype, {dots}, &gate);
+  if (call.begin_forward()) {
+    call.launch({
+        .number = 0,  // forward_0
+        .kept = {},
+        .looped = {dots},
+        .operands = {{&result, Kind::Float, Access::Write, {dots}},
+                     {&gate, Kind::Float, Access::Read, {dots}},
+                     {&up, Kind::Float, Access::Read, {dots}}},
+    });
+  }
+  if (call.begin_backward()) {
+    call.allocate_gradient(gate, {dots});
+    call.allocate_gradient(up, {dots});
+    if (math::logical_or(grad_gate.present, grad_up.present)) {
+      call.launch({
+          .number = 1,  // backward_0
+          .kept = {},
+          .looped = {dots},
+          .operands = {{&grad_gate, Kind::Float, Access::Write, {dots}},
+                       {&grad_up, Kind::Float, Access::Write, {dots}},
+                       {&grad_result, Kind::Float, Access::Read, {dots}},
+                       {&up, Kind::Float, Access::Read, {dots}},
+                       {&gate, Kind::Float, Access::Read, {dots}}},
+          .uniforms = {{.integer = grad_gate.present}, {.integer = grad_up.present}},
+      });
+    }
+  }
 }
 
 const table::Op op = {
-    .space = "opmill",
-    .name = "swiglu",
-    .overload = "",
     .label = "swiglu",
-    .arguments =
-        {
-            {"gate", Scalar::Tensor, {Class::Float, {{Form::Dots, {axis::dots}}}}, false, false},
-            {"up", Scalar::Tensor, {Class::Float, {{Form::Dots, {axis::dots}}}}, false, false},
-        },
+    .program = reinterpret_cast<void (*)()>(run),
+    .arguments = {"gate", "up"},
     .results = {"result"},
     .statistics = 0,
+    .temporaries = 0,
+    .required = 0b11u,
     .differentiable = 0b11u,
-    .wide = false,
-    .has_formula = true,
-    .out_overload = "out",
-    .in_place = true,
-    .axes = {{"...", Form::Dots}},
-    .selectors = {},
-    .ties = {},
-    .requirements = {},
-    .path = choose_path,
-    .possible_paths = possible_paths,
     .paths =
         {
             {
-                .requirements = {},
-                .results =
-                    {
-                        {{Class::Float, {{Form::Dots, {axis::dots}}}, 0, id::gate}, 0b11u, false},
-                    },
-                .statistics = {},
+                .sources = {0b11u},
+                .gradients = {{0, 0b11u, 0b0u}, {1, 0b1u, 0b0u}},
                 .writes = 0b0u,
-                .gradients =
-                    {
-                        {id::gate, 0b11u, 0b0u},
-                        {id::up, 0b1u, 0b0u},
-                    },
-                .forward =
-                    {
-                        .stages = {0},
-                        .temporaries = {},
-                        .overwrites_safely = true,
-                    },
-                .backward =
-                    {
-                        .stages = {1},
-                        .temporaries = {},
-                        .overwrites_safely = true,
-                    },
+                .widened = 0b0u,
+                .overwrites_safely = true,
             },
         },
-    .stages =
-        {
-            // forward_0
-            {
-                .kept = {},
-                .looped = {axis::dots},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::result, Kind::Float, Access::Write, {axis::dots}},
-                        {id::gate, Kind::Float, Access::Read, {axis::dots}},
-                        {id::up, Kind::Float, Access::Read, {axis::dots}},
-                    },
-                .uniform_count = 0,
-                .prepare = prepare_forward_0,
-                .sites = {},
-            },
-
-            // backward_0
-            {
-                .kept = {},
-                .looped = {axis::dots},
-                .reduces = false,
-                .selects = false,
-                .operands =
-                    {
-                        {id::grad_gate, Kind::Float, Access::Write, {axis::dots}},
-                        {id::grad_up, Kind::Float, Access::Write, {axis::dots}},
-                        {id::grad_result, Kind::Float, Access::Read, {axis::dots}},
-                        {id::up, Kind::Float, Access::Read, {axis::dots}},
-                        {id::gate, Kind::Float, Access::Read, {axis::dots}},
-                    },
-                .uniform_count = 2,
-                .prepare = prepare_backward_0,
-                .sites = {},
-            },
-        },
-    .old_values = 0b0u,
 };
 
 }  // namespace

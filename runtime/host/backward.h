@@ -6,166 +6,165 @@
 
 namespace opmill::host {
 
-// The arguments of a private backward op.
+// The tensors among the arguments of a private backward op. Its last says what is wanted.
 struct BackwardArguments {
-  BackwardArguments(const table::Op& op, Arguments all)
+  BackwardArguments(const table::Op& op, Given all)
       : gradients(all.slice(0, count(op.results))),
         arguments(all.slice(count(op.results), count(op.arguments))),
         results(all.slice(count(op.results) + count(op.arguments), count(op.results))),
-        statistics(all.slice(all.size() - 1 - op.statistics, op.statistics)),
-        wanted(all.back().toInt()) {}
+        statistics(all.slice(all.size() - 1 - op.statistics, op.statistics)) {}
 
   static int size(const table::Op& op) {
     return 2 * count(op.results) + count(op.arguments) + op.statistics + 1;
   }
 
-  Arguments gradients, arguments, results, statistics;
-  uint64_t wanted;
+  Given gradients, arguments, results, statistics;
 };
 
-class Backward {
+class Backward final : public Runner {
  public:
-  Backward(const Binding& binding, Arguments all)
-      : op_(binding.op), given_(op_, all), call_(binding, given_.arguments), path_(*call_.path) {}
+  Backward(const Binding& binding, const Invocation& invocation, const BackwardArguments& given,
+           uint64_t wanted)
+      : Runner(binding, invocation), given_(given), wanted_(wanted) {}
 
   // A gradient, or an undefined tensor, for each differentiable argument.
   Tensors run() {
-    call_.begin(path_.backward, false);
-    uint64_t reached = 0;
-    for (int n = 0; n < count(op_.results); ++n) {
-      const table::Result& result = item(path_.results, n);
-      const std::string name = item(op_.results, n);
-      enter(op_.result(n), given_.results[n], result.type, name);
-      if (result.sources)
-        enter(op_.result_gradient(n), given_.gradients[n], result.type, "the gradient of " + name);
-      reached |= result.sources;
-    }
-    for (int n = 0; n < count(path_.statistics); ++n) {
-      enter(op_.statistic(n), given_.statistics[n], item(path_.statistics, n), "a saved statistic");
-    }
-    for (int n = 0; n < count(op_.arguments); ++n) {
-      const at::Tensor* argument = call_.slots[n].tensor;
-      const bool wanted = argument && contains(given_.wanted & reached, n);
-      if (wanted) allocate_gradient(n);
-      // No kernel can read an `any` tensor that is not floating, and no wanted gradient does.
-      if (argument && item(op_.arguments, n).type.dtype_class == table::Class::Any &&
-          !is_float(argument->scalar_type())) {
-        call_.slots[n].tensor = nullptr;
-      }
-    }
-    Runner(call_, path_.backward, op_.gradient(0), 0).run();
+    run_program();
     Tensors gradients;
-    for (int n = 0; n < count(op_.arguments); ++n) {
-      if (contains(op_.differentiable, n)) gradients.push_back(finished_gradient(n));
+    for (uint64_t rest = op.differentiable; rest; rest &= rest - 1) {
+      gradients.push_back(finished_gradient(lowest(rest)));
     }
     return gradients;
   }
 
+  Axis selection(const char* name, int result) override {
+    const at::Tensor* tensor = given_.gradients[result];
+    tensor = tensor ? tensor : given_.results[result];
+    return axis(name, tensor ? tensor->numel() : 0);
+  }
+
+  bool begin_backward() override {
+    first_output_ = op.gradient(0);
+    moves_bits_ = false;
+    uint64_t reached = 0;
+    for (int n = 0; n < count(op.results); ++n) {
+      const uint64_t sources = item(path().sources, n);
+      const char* name = item(op.results, n);
+      enter(op.result(n), op.result(n), given_.results[n], "", name);
+      if (sources) {
+        views_[op.result_gradient(n)].layout = views_[op.result(n)].layout;
+        enter(op.result_gradient(n), op.result(n), given_.gradients[n], "the gradient of ", name);
+      }
+      reached |= sources;
+    }
+    for (int n = 0; n < op.statistics && slots_[op.statistic(n)].declared; ++n) {
+      enter(op.statistic(n), op.statistic(n), given_.statistics[n], "", "a saved statistic");
+    }
+    wanted_ &= reached;
+    for (int n = 0; n < count(op.arguments); ++n) {
+      if (!slots_[n].tensor) wanted_ &= ~bit(n);
+      if (contains(wanted_, n)) require_gradient(n);
+      // No kernel can read an `any` tensor that is not floating, and no wanted gradient does.
+      if (contains(op.opaque, n) && !program::is_float(views_[n].dtype)) slots_[n].tensor = nullptr;
+    }
+    return wanted_ != 0;
+  }
+
+  void allocate_gradient(const Tensor& argument, Pattern pattern) override {
+    const int n = number_of(argument), number = op.gradient(n);
+    if (!contains(wanted_, n)) return;
+    place(views_[number], pattern);
+    const Layout& layout = views_[number].layout;
+    Shape shape;
+    // Where the kernels sum over parts of `...` themselves, it is contiguous.
+    if (!shape_of(layout, layout.ones ? nullptr : &argument, shape) && !layout.ones) {
+      shape_of(layout, incoming(layout.dims), shape);
+    }
+    // The gradient of a broadcast argument is written whole, and then summed.
+    const bool fits = slots_[n].tensor->sizes() == sizes_of(shape);
+    const c10::ScalarType dtype = to_torch(argument.dtype);
+    own(number, allocate(shape, fits || !is_half(dtype) ? dtype : c10::kFloat));
+  }
+
  private:
-  void enter(int number, const c10::IValue& value, const table::Type& type,
-             const std::string& label) {
-    const at::Tensor* tensor = call_.declare(number, type).tensor = tensor_in(value);
+  // Takes a tensor that must be as the one numbered `declared` was declared.
+  void enter(int number, int declared, const at::Tensor* tensor, const char* prefix,
+             const char* name) {
     if (!tensor) return;
-    call_.require_shape(*tensor, type, label);
-    const c10::ScalarType expected = call_.dtype_of(type), found = tensor->scalar_type();
-    if (!own_dtype(found) || (found != expected && !(is_float(found) && is_float(expected)))) {
+    const std::string label = std::string(prefix) + name;
+    require_shape(*tensor, declared, label);
+    set(number, tensor);
+    const c10::ScalarType expected = declared_dtype(declared), found = tensor->scalar_type();
+    const bool fits = found == expected || (is_float(found) && is_float(expected));
+    if (!fits || is_other(views_[number].dtype)) {
       throw Refusal{label + " must be " + dtype_name(expected) + ", but is " + dtype_name(found)};
     }
   }
 
-  void allocate_gradient(int n) {
-    const auto formula = std::find_if(path_.gradients.begin(), path_.gradients.end(),
+  void require_gradient(int n) const {
+    const auto formula = std::find_if(path().gradients.begin(), path().gradients.end(),
                                       [&](const table::Gradient& g) { return g.argument == n; });
-    const Slot& argument = call_.slots[n];
-    if (formula == path_.gradients.end()) {
-      throw Refusal{"there is no gradient for " + call_.name(n) +
-                    ": give the op a `compute` formula, or one under `backward`"};
+    if (formula == path().gradients.end()) {
+      throw Refusal{"there is no gradient for " + name(n) +
+                    "; give the op a `compute` or a `backward` formula"};
     }
-    if (!is_float(argument.tensor->scalar_type())) {
-      throw Refusal{call_.name(n) + " is " + dtype_name(argument.tensor->scalar_type()) +
-                    ", and has no gradient"};
+    if (!program::is_float(views_[n].dtype)) {
+      throw Refusal{name(n) + " is " + show(views_[n].dtype) + ", and has no gradient"};
     }
-    for (int r = 0; r < count(op_.results); ++r) {
-      if (contains(formula->results, r) && !call_.slots[op_.result(r)].tensor) {
-        throw Refusal{"the gradient of " + call_.name(n) + " needs " + item(op_.results, r)};
+    for (int r = 0; r < count(op.results); ++r) {
+      if (contains(formula->results, r) && !slots_[op.result(r)].tensor) {
+        throw Refusal{"the gradient of " + name(n) + " needs " + item(op.results, r)};
       }
     }
-    const Placed own = argument.placed();
-    Shape shape;
-    if (!call_.shapes.shape_of(own.pattern, &own, shape, &own.view)) {
-      const Placed source = incoming_layout(n);
-      call_.shapes.shape_of(own.pattern, &source, shape, &own.view);
-    }
-    // The gradient of a broadcast argument is written whole, and then summed.
-    auto fits = [&] {
-      return argument.tensor->sizes() == c10::IntArrayRef(shape.sizes, shape.rank);
-    };
-    if (!fits() && count(formula->narrowed)) {
-      call_.shapes.shape_of(formula->narrowed, nullptr, shape, &own.view);
-    }
-    Slot& slot = call_.slots[op_.gradient(n)];
-    slot.pattern = own.pattern;
-    slot.like_argument = true;
-    const c10::ScalarType dtype = argument.tensor->scalar_type();
-    slot.own(call_.allocate(shape, fits() || !is_half(dtype) ? dtype : c10::kFloat));
   }
 
-  // The gradient of the first result that has all the axes of argument `n`.
-  Placed incoming_layout(int n) const {
-    auto axes = [](List<table::Item> pattern) {
-      uint64_t set = 0;
-      for (const table::Item& part : pattern) {
-        for (const int axis : part.axes) set |= uint64_t(1) << axis;
-      }
-      return set;
-    };
-    for (int r = 0; r < count(op_.results); ++r) {
-      if (axes(call_.slots[n].pattern) & ~axes(item(path_.results, r).type.pattern)) continue;
-      return call_.slots[op_.result_gradient(r)].placed();
+  // The gradient of the first result that has all of these dimensions.
+  const Tensor* incoming(Dims dims) const {
+    for (int r = 0; r < count(op.results); ++r) {
+      const Layout& layout = views_[op.result(r)].layout;
+      if (!(dims & ~(layout.dims & ~layout.ones))) return &views_[op.result_gradient(r)];
     }
-    return {};
+    return nullptr;
   }
 
   at::Tensor finished_gradient(int n) {
-    at::Tensor gradient = std::move(call_.slots[op_.gradient(n)].owned);
+    at::Tensor gradient = std::move(slots_[op.gradient(n)].owned);
     if (!gradient.defined()) return gradient;
-    const at::Tensor& argument = given_.arguments[n].toTensor();
+    const at::Tensor& argument = *given_.arguments[n];
     if (gradient.sizes() == argument.sizes()) return gradient;
-    // The dimensions that the argument lacks are the first of `...`, wherever that stands.
-    const List<table::Item> pattern = call_.slots[n].pattern;
-    const auto dots = std::find_if(pattern.begin(), pattern.end(), [](const table::Item& part) {
-      return part.form == table::Form::Dots;
-    });
-    c10::DimVector aligned(argument.sizes());
-    aligned.insert(aligned.begin() + (dots - pattern.begin()), gradient.dim() - argument.dim(), 1);
+    const Layout& layout = views_[op.gradient(n)].layout;
+    c10::DimVector aligned;
+    for (int k = 0, place = 0; k < layout.count; ++k) {
+      const Dims dim = bit(layout.order[k]);
+      if (layout.joined & dim) continue;
+      aligned.push_back(views_[n].layout.dims & dim ? argument.size(place++) : 1);
+    }
     const at::Tensor summed = gradient.sum_to_size(aligned).reshape(argument.sizes());
     return summed.new_empty(summed.sizes(), argument.options()).copy_(summed);
   }
 
-  const table::Op& op_;
-  const BackwardArguments given_;
-  Call call_;
-  const table::Path& path_;
+  const BackwardArguments& given_;
+  uint64_t wanted_;
 };
 
 inline Tensors run_backward(const Binding& binding, Arguments all) {
   const table::Op& op = binding.op;
-  auto run = [&](Arguments own, bool) {
-    return reporting(op, [&] { return Backward(binding, own).run(); });
-  };
-  const Arguments arguments = BackwardArguments(op, all).arguments;
-  auto is_complex = [&](int n) {
-    const at::Tensor* tensor = tensor_in(arguments[n]);
-    return tensor && tensor->is_complex() &&
-           item(op.arguments, n).type.dtype_class == table::Class::Any;
+  const Unboxed arguments(binding, all.slice(count(op.results), count(op.arguments)));
+  const auto run = [&](Given tensors, bool) {
+    const BackwardArguments given(op, tensors);
+    const Invocation invocation = {given.arguments, arguments.invocation.program};
+    return reporting(
+        op, [&] { return Backward(binding, invocation, given, all.back().toInt()).run(); });
   };
   c10::SmallVector<bool, 8> complex;
-  for (int n = 0; n < count(op.arguments); ++n) {
-    if (contains(op.differentiable, n)) complex.push_back(is_complex(n));
+  for (uint64_t rest = op.differentiable; rest; rest &= rest - 1) {
+    const at::Tensor* tensor = arguments.invocation.tensors[lowest(rest)];
+    complex.push_back(tensor && tensor->is_complex() && contains(op.opaque, lowest(rest)));
   }
-  if (std::count(complex.begin(), complex.end(), true) == 0) return run(all, false);
+  const Pointers tensors = tensors_in(all);
+  if (std::count(complex.begin(), complex.end(), true) == 0) return run(tensors, false);
   return by_parts(
-      all, [](int, const at::Tensor& tensor) { return tensor.is_complex(); }, run,
+      tensors, [](const at::Tensor& tensor) { return tensor.is_complex(); }, run,
       [&](int place) { return complex[place]; });
 }
 

@@ -1,136 +1,173 @@
-// One call of an op: its checked arguments, and the tensors that it allocates.
+// One call of an op: the torch tensors behind those that its program sees.
 #pragma once
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty_strided.h>
+#include <ATen/ops/scalar_tensor.h>
 
+#include "messages.h"
 #include "overlap.h"
 #include "recycling.h"
-#include "scalars.h"
+#include "registration.h"
 
 namespace opmill::host {
 
-inline View view_of(const at::Tensor& tensor) {
-  const c10::IntArrayRef sizes = tensor.sizes();
-  return {true, int(sizes.size()), sizes.data(), tensor.strides().data()};
-}
-
 inline Memory memory_of(const at::Tensor& tensor) {
-  return {static_cast<const char*>(tensor.const_data_ptr()), tensor.element_size(),
-          view_of(tensor)};
+  const View view = {int(tensor.dim()), tensor.sizes().data(), tensor.strides().data()};
+  return {static_cast<const char*>(tensor.const_data_ptr()), tensor.element_size(), view};
 }
 
-// One of the op's numbered tensors. `tensor` points at an argument, or at `owned`.
+inline c10::IntArrayRef sizes_of(const Shape& shape) { return {shape.sizes, size_t(shape.rank)}; }
+inline c10::IntArrayRef strides_in(const Shape& shape) {
+  return {shape.strides, size_t(shape.rank)};
+}
+
+// What the host keeps for one of the op's numbered tensors.
 struct Slot {
+  // It points at an argument, or at `owned`.
   const at::Tensor* tensor = nullptr;
   at::Tensor owned;
-  List<table::Item> pattern = {};
-  // Whether it has only those `N?` axes that its argument has.
-  bool like_argument = false;
-  // Whether kernels move its elements as bits.
-  bool opaque = false;
+  // These three are what the program declared.
+  const Tensor* like = nullptr;
+  program::Type type = Dtype::Float32;
+  bool declared = false;
+  // Whether it starts as zeros, and whether a temporary is its result's memory.
+  bool zeroed = false;
   bool aliased = false;
-
-  Placed placed() const { return {tensor ? view_of(*tensor) : View(), pattern, like_argument}; }
-  void own(at::Tensor made) {
-    owned = std::move(made);
-    tensor = &owned;
-  }
 };
 
-// Constructing it runs every check that needs no tensor's values. It throws Refusal.
-class Call : public Scalars {
+// By itself it runs a program's checks and allocates nothing. A mistake throws Refusal.
+class Call : public Shapes {
  public:
-  Call(const Binding& binding, Arguments arguments)
-      : Scalars(binding.op, arguments), binding(binding), shapes(op, *this, sizes_) {
-    const int total = count(op.arguments);
-    views_.resize(total);
-    Promotion floats, params;
-    bool wide_elements = false;
-    wide = op.wide;
-    for (int n = 0; n < total; ++n) {
-      const at::Tensor* tensor = tensor_in(arguments[n]);
-      const table::Argument& argument = item(op.arguments, n);
-      if (!tensor && argument.scalar == table::Scalar::Tensor && !argument.optional) {
-        throw Refusal{name(n) + " must be a tensor, not None"};
-      }
-      if (!tensor) continue;
-      const table::Type& type = argument.type;
-      const c10::ScalarType dtype = tensor->scalar_type();
-      require_device(*tensor, argument.name);
-      if (const char* expected = expectation(type, dtype)) {
-        throw Refusal{name(n) + " must be " + expected + ", but is " + dtype_name(dtype)};
-      }
-      views_[n] = view_of(*tensor);
-      if (type.dtype_class == table::Class::Float) floats.add(dtype, views_[n].rank > 0);
-      if (type.dtype_class == table::Class::Param) params.add(dtype, views_[n].rank > 0);
-      wide |= type.dtype_class != table::Class::Any && dtype == c10::kDouble;
-      wide_elements |= type.dtype_class == table::Class::Any && tensor->element_size() > 4;
-    }
-    float_dtype_ = floats.value_or(params.value_or(c10::kFloat));
-    acc_dtype = wide ? c10::kDouble : c10::kFloat;
-    wide |= wide_elements;
-    bind_shapes();
-    require(op.requirements);
-    path = &item(op.paths, op.path(*this));
-    require(path->requirements);
+  Call(const Binding& binding, const Invocation& invocation)
+      : Shapes(binding.op), binding_(binding), invocation_(invocation) {
+    views_.resize(op.temporary(op.temporaries));
+    slots_.resize(views_.size());
+    tensors_ = views_.data();
   }
+  virtual ~Call() = default;
 
-  void require_device(const at::Tensor& tensor, const char* label) {
-    if (!tensor.defined()) throw Refusal{std::string(label) + " must be a tensor, not None"};
-    if (!first_tensor_) first_tensor_ = label, device = tensor.device();
-    if (tensor.device() != device) {
-      throw Refusal{
-          c10::str(label, " is on ", tensor.device(), ", but ", first_tensor_, " is on ", device)};
-    }
-    if (tensor.layout() != c10::kStrided || tensor.is_nested()) {
-      throw Refusal{std::string(label) + " must be a dense tensor"};
-    }
-  }
-
-  // Makes room for the tensors of `program`, and enters the arguments.
-  void begin(const table::Program& program, bool moves_any) {
-    slots.resize(op.temporary(count(program.temporaries)));
+  void run_program() {
     for (int n = 0; n < count(op.arguments); ++n) {
-      const table::Type& type = item(op.arguments, n).type;
-      slots[n].tensor = tensor_in(arguments[n]);
-      slots[n].pattern = type.pattern;
-      slots[n].like_argument = true;
-      slots[n].opaque = moves_any && type.dtype_class == table::Class::Any;
+      const at::Tensor* tensor = invocation_.tensors[n];
+      if (tensor || contains(op.required, n)) require_device(tensor, item(op.arguments, n));
+      if (tensor) set(n, tensor);
+      slots_[n].type.opaque = contains(op.opaque, n);
     }
+    invocation_.program(*this);
   }
 
-  c10::ScalarType dtype_of(const table::Type& type) const {
-    if (type.dtype_class == table::Class::Exact) return kDtypes[type.which].type;
-    if (type.dtype_class == table::Class::Acc) return acc_dtype;
-    const at::Tensor* like =
-        type.dtype_class == table::Class::Like ? tensor_in(arguments[type.which]) : nullptr;
-    return like ? like->scalar_type() : float_dtype_;
+  // It reads no size, so it serves symbolic tensors too.
+  uint64_t find_possible_paths() {
+    reads_sizes = false;
+    for (int n = 0; n < count(op.arguments); ++n) {
+      const at::Tensor* tensor = invocation_.tensors[n];
+      if (tensor) views_[n].present = true, views_[n].dtype = from_torch(tensor->scalar_type());
+    }
+    invocation_.program(*this);
+    return possible_paths;
   }
 
-  void shape_of(const table::Type& type, Shape& shape) const {
-    const Placed source = type.layout == kNone ? Placed() : slots[type.layout].placed();
-    shapes.shape_of(type.pattern, &source, shape);
+  const table::Path& path() const { return item(op.paths, path_index); }
+
+  [[noreturn]] void fail(const char* message, List<program::Shown> values = {}) const final {
+    throw Refusal{with_shapes(filled(message, values))};
   }
 
-  // Declares what the tensor `number` is, before it has memory.
-  Slot& declare(int number, const table::Type& type) {
-    Slot& slot = slots[number];
-    slot.pattern = type.pattern;
-    slot.opaque = type.dtype_class == table::Class::Like && slots[type.which].opaque;
-    return slot;
+  [[noreturn]] void fail_index(const char* message, List<program::Shown> values) const final {
+    throw Refusal{with_shapes(filled(message, values)), true};
   }
 
-  at::Tensor allocate(const table::Type& type, c10::ScalarType dtype) const {
+  [[noreturn]] void fail_at(const program::Site& site, int64_t value) const final {
+    if (!site.axis) throw Refusal{with_shapes(site.message)};
+    throw Refusal{filled("index {}, from `", {value}) + site.message +
+                      "`, is out of range for axis " + site.axis->name +
+                      filled(" of size {}", {site.axis->size}),
+                  true};
+  }
+
+  Axis selection(const char* name, int) override { return axis(name, 0); }
+
+  void promote(List<const Tensor*> floats, List<const Tensor*> params) final {
+    bool wide = op.wide, wide_elements = false;
+    // As torch.result_type: tensors without dimensions count only among themselves.
+    std::optional<Dtype> found[2][2];
+    for (const bool is_param : {false, true}) {
+      for (const Tensor* tensor : is_param ? params : floats) {
+        if (!tensor->present) continue;
+        std::optional<Dtype>& own = found[is_param][tensor->rank == 0];
+        own = !own || own == tensor->dtype ? tensor->dtype
+                                           : std::max({*own, tensor->dtype, Dtype::Float32});
+        wide |= tensor->dtype == Dtype::Float64;
+      }
+    }
+    for (uint64_t rest = op.opaque; rest; rest &= rest - 1) {
+      const at::Tensor* tensor = slots_[lowest(rest)].tensor;
+      wide_elements |= tensor && tensor->element_size() > 4;
+    }
+    const Dtype of_params = found[1][0].value_or(found[1][1].value_or(Dtype::Float32));
+    float_dtype = found[0][0].value_or(found[0][1].value_or(of_params));
+    acc_dtype = wide ? Dtype::Float64 : Dtype::Float32;
+    compute_dtype = wide_elements ? Dtype::Float64 : acc_dtype;
+  }
+
+  program::Type dtype_of(const Tensor& argument) const final {
+    return {argument.present ? argument.dtype : float_dtype,
+            slots_[number_of(argument)].type.opaque};
+  }
+
+  int64_t bits(const Tensor& argument, double value) const final {
+    return element(argument, value);
+  }
+  int64_t bits(const Tensor& argument, int64_t value) const final {
+    return element(argument, value);
+  }
+
+  void declare(Tensor& tensor, program::Type type, Pattern pattern, const Tensor* like) final {
+    place(tensor, pattern);
+    Slot& slot = slots_[number_of(tensor)];
+    slot.type = type, slot.like = like, slot.declared = true;
+  }
+
+ protected:
+  int number_of(const Tensor& tensor) const { return &tensor - tensors_; }
+  std::string name(int argument) const { return item(op.arguments, argument); }
+
+  static void describe(Tensor& view, const at::Tensor& tensor) {
+    const c10::IntArrayRef sizes = tensor.sizes();
+    view.present = true;
+    view.dtype = from_torch(tensor.scalar_type());
+    view.rank = sizes.size();
+    view.shape = sizes.data();
+    view.strides = tensor.strides().data();
+  }
+
+  void set(int number, const at::Tensor* tensor) {
+    slots_[number].tensor = tensor;
+    describe(views_[number], *tensor);
+  }
+
+  void own(int number, at::Tensor tensor) {
+    slots_[number].owned = std::move(tensor);
+    set(number, &slots_[number].owned);
+  }
+
+  c10::ScalarType declared_dtype(int number) const { return to_torch(slots_[number].type.dtype); }
+
+  void declared_shape(int number, Shape& shape) const {
+    shape_of(views_[number].layout, slots_[number].like, shape);
+  }
+
+  void allocate_declared(int number) {
     Shape shape;
-    shape_of(type, shape);
-    return allocate(shape, dtype);
+    declared_shape(number, shape);
+    own(number, allocate(shape, declared_dtype(number)));
   }
 
   at::Tensor allocate(const Shape& shape, c10::ScalarType dtype) const {
-    const c10::IntArrayRef sizes(shape.sizes, shape.rank), strides(shape.strides, shape.rank);
-    if (!device.is_cpu())
-      return at::empty_strided(sizes, strides, c10::TensorOptions(dtype).device(device));
+    const c10::IntArrayRef sizes = sizes_of(shape), strides = strides_in(shape);
+    if (!device_.is_cpu())
+      return at::empty_strided(sizes, strides, c10::TensorOptions(dtype).device(device_));
     double bytes = c10::elementSize(dtype);
     for (const int64_t size : sizes) bytes *= size;
     if (bytes < Recycler::kSmallest) return at::detail::empty_strided_cpu(sizes, strides, dtype);
@@ -144,74 +181,61 @@ class Call : public Scalars {
     return allocate(shape, dtype);
   }
 
-  // The axis of an `x[mask]` result, or kNone.
-  int selected_axis(const table::Type& type) const {
-    const bool is_flat = count(type.pattern) == 1 && item(type.pattern, 0).form == table::Form::One;
-    const int axis = is_flat ? item(item(type.pattern, 0).axes, 0) : kNone;
-    return axis != kNone && item(op.axes, axis).form == table::Form::Selected ? axis : kNone;
+  void require_device(const at::Tensor* tensor, const char* label) {
+    if (!tensor) throw Refusal{std::string(label) + " must be a tensor, not None"};
+    if (!first_tensor_) first_tensor_ = label, device_ = tensor->device();
+    if (tensor->device() != device_) {
+      throw Refusal{std::string(label) + " is on " + tensor->device().str() + ", but " +
+                    first_tensor_ + " is on " + device_.str()};
+    }
+    if (tensor->layout() != c10::kStrided || tensor->is_nested()) {
+      throw Refusal{std::string(label) + " must be a dense tensor"};
+    }
   }
 
-  // Refuses a tensor that is not what `type` makes of this call.
-  void require_shape(const at::Tensor& tensor, const table::Type& type, const std::string& label) {
-    require_device(tensor, label.c_str());
-    const int axis = selected_axis(type);
-    if (axis != kNone) shapes.set_selected(axis, tensor.numel());
+  // Refuses a tensor that is not what the program declared as `number`.
+  void require_shape(const at::Tensor& tensor, int number, const std::string& label) {
+    require_device(&tensor, label.c_str());
     Shape shape;
-    shapes.shape_of(type.pattern, nullptr, shape);
-    const c10::IntArrayRef wanted(shape.sizes, shape.rank);
-    if (tensor.sizes() != wanted) {
-      throw Refusal{c10::str(label, " has the shape ", tensor.sizes(), ", but must have ", wanted)};
+    declared_shape(number, shape);
+    if (tensor.sizes() != sizes_of(shape)) {
+      throw Refusal{
+          c10::str(label, " has the shape ", tensor.sizes(), ", but must have ", sizes_of(shape))};
     }
   }
 
-  void require_writable(const at::Tensor& tensor, const std::string& label) const {
-    if (overlaps_itself(memory_of(tensor))) {
-      throw Refusal{label + " is written, but some of its elements share memory; clone it first"};
-    }
-    if (tensor.is_inference() && !c10::InferenceMode::is_enabled()) {
-      throw Refusal{label +
-                    " is an inference tensor, and cannot be written outside inference mode"};
-    }
-  }
-
-  bool present(int n) const override {
-    return n < count(op.arguments) ? Scalars::present(n) : slots[n].tensor != nullptr;
-  }
-  bool is_whole(List<int> some) const override { return shapes.is_whole(some); }
-  bool is_separate(int n) const override { return !slots[n].aliased; }
-
-  const Binding& binding;
-  Shapes shapes;
-  const table::Path* path;
-  c10::Device device = c10::kCPU;
-  c10::ScalarType acc_dtype;
-  bool wide;
-  c10::SmallVector<Slot, 24> slots;
+  const Binding& binding_;
+  const Invocation& invocation_;
+  c10::Device device_ = c10::kCPU;
+  c10::SmallVector<Tensor, 24> views_;
+  c10::SmallVector<Slot, 24> slots_;
+  // Set while the imaginary parts of complex elements are moved.
+  bool imaginary_ = false;
 
  private:
-  void bind_shapes() {
-    Picked picked[kMaxSelectors];
-    int64_t single[kMaxSelectors];
-    c10::SmallVector<int64_t, 8> lists[kMaxSelectors];
-    for (int n = 0; n < count(op.selectors); ++n) {
-      const table::Selector& selector = item(op.selectors, n);
-      single[n] = selector.literal;
-      picked[n] = {"an axis of the formula", single + n, 1};
-      if (selector.argument == kNone) continue;
-      const c10::IValue& value = arguments[selector.argument];
-      picked[n].name = item(op.arguments, selector.argument).name;
-      single[n] = integer(selector.argument);
-      if (value.isList()) {
-        for (const c10::IValue& dim : value.toListRef()) lists[n].push_back(dim.toInt());
-      }
-      if (!value.isInt()) picked[n].dims = lists[n].data(), picked[n].count = lists[n].size();
+  std::string with_shapes(const std::string& message) const {
+    std::string shapes;
+    for (int n = 0; n < count(op.arguments); ++n) {
+      if (views_[n].present) shapes += ", " + name(n) + ": " + show(views_[n].sizes());
     }
-    shapes.bind(views_.data(), picked);
+    return shapes.empty() ? message : message + " (" + shapes.substr(2) + ")";
   }
 
-  c10::SmallVector<View, 8> views_;
+  int64_t element(const Tensor& argument, const at::Scalar& value) const {
+    int64_t bits = 0;
+    if (!argument.present || imaginary_) return bits;
+    const c10::ScalarType type = to_torch(argument.dtype);
+    try {
+      const at::Tensor tensor = at::scalar_tensor(value, c10::TensorOptions(type));
+      std::memcpy(&bits, tensor.const_data_ptr(), tensor.element_size());
+    } catch (const std::runtime_error&) {
+      throw Refusal{c10::str(value, " does not fit the dtype of ", name(number_of(argument)), ", ",
+                             dtype_name(type))};
+    }
+    return bits;
+  }
+
   const char* first_tensor_ = nullptr;
-  c10::ScalarType float_dtype_;
 };
 
 }  // namespace opmill::host

@@ -9,23 +9,25 @@
 
 namespace opmill::host {
 
-// Calls run(arguments, imaginary) on the real and on the imaginary parts of the tensors that
+// Calls run(tensors, imaginary) on the real and on the imaginary parts of the tensors that
 // `splits`, and joins the results for which is_complex(place) holds.
 template <class Splits, class Run, class IsComplex>
-Tensors by_parts(Arguments arguments, Splits splits, Run run, IsComplex is_complex) {
-  Tensors parts[2];
+Tensors by_parts(Given tensors, Splits splits, Run run, IsComplex is_complex) {
+  Tensors results[2];
   for (const bool imaginary : {false, true}) {
-    std::vector<c10::IValue> own = arguments.vec();
+    Tensors parts(tensors.size());
+    Pointers own(tensors.begin(), tensors.end());
     for (size_t n = 0; n < own.size(); ++n) {
-      const at::Tensor* tensor = tensor_in(arguments[n]);
-      if (tensor && splits(n, *tensor)) own[n] = imaginary ? at::imag(*tensor) : at::real(*tensor);
+      if (!own[n] || !splits(*own[n])) continue;
+      own[n] = &(parts[n] = imaginary ? at::imag(*own[n]) : at::real(*own[n]));
     }
-    parts[imaginary] = run(own, imaginary);
+    results[imaginary] = run(own, imaginary);
   }
-  for (size_t n = 0; n < parts[0].size(); ++n) {
-    if (parts[0][n].defined() && is_complex(n)) parts[0][n] = at::complex(parts[0][n], parts[1][n]);
+  for (size_t n = 0; n < results[0].size(); ++n) {
+    at::Tensor& result = results[0][n];
+    if (result.defined() && is_complex(n)) result = at::complex(result, results[1][n]);
   }
-  return std::move(parts[0]);
+  return std::move(results[0]);
 }
 
 }  // namespace opmill::host

@@ -1,6 +1,6 @@
 // Finds a stage's innermost dimension, in a way that no batch size or sequence length changes.
 #include "instances.h"
-#include "pattern_walk.h"
+#include "shapes.h"
 
 namespace opmill::host {
 namespace {
@@ -18,33 +18,19 @@ struct Placement {
   } own, kept, looped;
 };
 
-bool is_last_axis(const table::Op& op, int axis) {
-  if (item(op.axes, axis).form != Form::One) return false;
-  for (const table::Argument& argument : op.arguments) {
-    bool seen = false;
-    for (const Item& part : argument.type.pattern) {
-      for (const int each : part.axes) {
-        if (seen) return false;
-        seen = each == axis;
-      }
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
-void Shapes::find_innermost(const table::Stage& stage, const Placed* tensors,
+void Shapes::find_innermost(const Stage& stage, const Tensor* const* tensors,
                             Innermost& found) const {
   const int operands = count(stage.operands);
-  const uint64_t kept = dims_of(stage.kept), looped = dims_of(stage.looped);
-  found.is_last_axis = count(stage.looped) == 1 && is_last_axis(op_, item(stage.looped, 0));
+  const uint64_t kept = union_of(stage.kept), looped = union_of(stage.looped);
+  found.is_last_axis = stage.loops_last_axis;
 
   Placement placements[kMaxKeyedOperands];
   int dims[kMaxRank];
   for (int n = 0; n < operands; ++n) {
-    const table::Operand& spec = item(stage.operands, n);
-    const uint64_t own = dims_of(spec.axes);
+    const Use& spec = item(stage.operands, n);
+    const uint64_t own = union_of(spec.axes);
     Placement& at = placements[n];
     at.held = 0;
     at.own = at.kept = at.looped = {kNone, INT64_MAX};
@@ -52,7 +38,7 @@ void Shapes::find_innermost(const table::Stage& stage, const Placed* tensors,
       at.held = own;
       at.own = {dims[list_dims(spec.axes, dims) - 1], 1};
     }
-    if (!tensors[n].view.present) continue;
+    if (!tensors[n]) continue;
     const auto enter = [&](int dim, int64_t stride) {
       if (stride == 0) return;
       if (stride <= at.own.stride) at.own = {dim, stride};
@@ -61,35 +47,31 @@ void Shapes::find_innermost(const table::Stage& stage, const Placed* tensors,
       Placement::Least& least = kept & bit(dim) ? at.kept : at.looped;
       if (stride <= least.stride) least = {dim, stride};
     };
-    for_each_dim(tensors[n], [&](const Item& part, int place, int dim) {
-      if (place == kNone) return;
-      int64_t stride = tensors[n].view.strides[place];
-      if (dim != kNone) {
-        const bool broadcast = tensors[n].view.sizes[place] != sizes_[dim];
-        if (!broadcast && !(units_of(part) & bit(dim))) enter(dim, stride);
-        return;
-      }
-      int64_t inside = tensors[n].view.sizes[place];
-      for (const int member : part.axes) {
-        const int inner = lowest(dims_[member]);
-        inside = sizes_[inner] ? inside / sizes_[inner] : 1;
-        enter(inner, stride * inside);
-      }
-    });
+    const Tensor& tensor = *tensors[n];
+    // What a dimension of the tensor holds inside the axis at hand. Above 1 only in a group.
+    int64_t inside = 1;
+    for (int k = 0, place = -1; k < tensor.layout.count; ++k) {
+      const int dim = tensor.layout.order[k];
+      if (!(tensor.layout.joined & bit(dim))) inside = tensor.shape[++place];
+      const bool broadcast = dots_ & bit(dim) && inside != sizes_[dim];
+      if (broadcast || tensor.layout.ones & bit(dim)) continue;
+      inside = sizes_[dim] ? inside / sizes_[dim] : 1;
+      enter(dim, tensor.strides[place] * inside);
+    }
   }
 
   // The operand that holds most of these dimensions decides. An input comes before an output.
   const auto leader = [&](uint64_t among) -> const Placement* {
     const Placement* best = nullptr;
     for (int n = 0, most = 1; n < operands; ++n) {
-      if (!tensors[n].view.present) continue;
+      if (!tensors[n]) continue;
       const int score = 2 * __builtin_popcountll(placements[n].held & among) +
                         (item(stage.operands, n).access == Access::Read);
       if (score > most) most = score, best = placements + n;
     }
     return best;
   };
-  const Placement* all = stage.selects ? nullptr : leader(kept | looped);
+  const Placement* all = stage.in_order ? nullptr : leader(kept | looped);
   bool is_kept = kept && !looped;
   if (all) {
     is_kept = all->kept.stride < all->looped.stride ||
@@ -98,7 +80,7 @@ void Shapes::find_innermost(const table::Stage& stage, const Placed* tensors,
   found.side = is_kept ? Side::Kept : Side::Looped;
 
   int dim = kNone;
-  if (const Placement* side = stage.selects ? nullptr : leader(is_kept ? kept : looped)) {
+  if (const Placement* side = stage.in_order ? nullptr : leader(is_kept ? kept : looped)) {
     dim = (is_kept ? side->kept : side->looped).dim;
   } else if (const int listed = list_dims(is_kept ? stage.kept : stage.looped, dims)) {
     dim = dims[listed - 1];

@@ -7,7 +7,7 @@
 namespace opmill::host {
 
 // What a boxed kernel is called with.
-struct Boxed {
+struct BoxedCall {
   const Binding& binding;
   const c10::OperatorHandle& handle;
   c10::DispatchKeySet keys;
@@ -15,6 +15,12 @@ struct Boxed {
 
   const table::Op& op() const { return binding.op; }
   Arguments last(int count) const { return torch::jit::last(stack, count); }
+
+  // The op's own arguments, with `after` more on the stack.
+  Unboxed arguments(int after = 0) const {
+    const int total = count(op().arguments);
+    return {binding, last(total + after).slice(0, total)};
+  }
 
   // Replaces the call's `count` arguments by its results.
   void finish(int count, Tensors results) const {
@@ -39,57 +45,57 @@ struct Boxed {
   }
 };
 
-inline void whole_kernel(const Boxed& call) {
-  const int total = count(call.op().arguments);
-  call.finish(total, run_forward(call.binding, call.last(total), {}));
+inline void whole_kernel(const BoxedCall& call) {
+  call.finish(count(call.op().arguments),
+              run_forward(call.binding, call.arguments().invocation, {}));
 }
 
-inline void forward_kernel(const Boxed& call) {
-  const int total = count(call.op().arguments);
-  const Arguments all = call.last(total + 1);
-  call.finish(total + 1,
-              run_forward(call.binding, all.slice(0, total), {true, all.back().toBool()}));
+inline void forward_kernel(const BoxedCall& call) {
+  const Wishes wishes = {.statistics = true, .widen = call.stack.back().toBool()};
+  call.finish(count(call.op().arguments) + 1,
+              run_forward(call.binding, call.arguments(1).invocation, wishes));
 }
 
-inline void backward_kernel(const Boxed& call) {
+inline void backward_kernel(const BoxedCall& call) {
   const int total = BackwardArguments::size(call.op());
   call.finish(total, run_backward(call.binding, call.last(total)));
 }
 
-inline void out_kernel(const Boxed& call) {
-  const int arguments = count(call.op().arguments), total = arguments + count(call.op().results);
-  const Arguments all = call.last(total);
-  call.finish(total,
-              run_forward(call.binding, all.slice(0, arguments), {.outs = all.slice(arguments)}));
+inline void out_kernel(const BoxedCall& call) {
+  const int results = count(call.op().results);
+  const Pointers outs = tensors_in(call.last(results));
+  call.finish(count(call.op().arguments) + results,
+              run_forward(call.binding, call.arguments(results).invocation, {.outs = outs}));
 }
 
-inline void in_place_kernel(const Boxed& call) {
-  const Arguments all = call.last(count(call.op().arguments));
-  call.finish(all.size(),
-              run_forward(call.binding, all, {.outs = all.slice(0, 1), .in_place = true}));
+inline void in_place_kernel(const BoxedCall& call) {
+  const Unboxed arguments = call.arguments();
+  const Wishes wishes = {.outs = arguments.invocation.tensors.slice(0, 1), .in_place = true};
+  call.finish(count(call.op().arguments), run_forward(call.binding, arguments.invocation, wishes));
 }
 
-inline void whole_version_kernel(const Boxed& call) {
-  call.redispatch_writing(written_tensors(call.binding, call.last(count(call.op().arguments))));
+inline void version_kernel(const BoxedCall& call) {
+  const Tensors written = written_tensors(call.binding, call.arguments().invocation);
+  call.redispatch_writing(written);
 }
 
-inline void forward_version_kernel(const Boxed& call) {
-  const int total = count(call.op().arguments);
-  call.redispatch_writing(written_tensors(call.binding, call.last(total + 1).slice(0, total)));
+inline void forward_version_kernel(const BoxedCall& call) {
+  const Tensors written = written_tensors(call.binding, call.arguments(1).invocation);
+  call.redispatch_writing(written);
 }
 
-inline void out_version_kernel(const Boxed& call) {
+inline void out_version_kernel(const BoxedCall& call) {
   Tensors outs;
   for (const c10::IValue& out : call.last(count(call.op().results))) outs.push_back(out.toTensor());
   call.redispatch_writing(outs);
 }
 
-inline void in_place_version_kernel(const Boxed& call) {
+inline void in_place_version_kernel(const BoxedCall& call) {
   call.redispatch_writing({call.last(count(call.op().arguments))[0].toTensor()});
 }
 
 // Without a tensor there is no device to dispatch on, and the op runs on the CPU.
-inline void backend_select_kernel(const Boxed& call) {
+inline void backend_select_kernel(const BoxedCall& call) {
   const Arguments all = call.last(count(call.op().arguments));
   const c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
   const bool has_tensor = std::any_of(all.begin(), all.end(), tensor_in);
@@ -113,11 +119,11 @@ inline bool differentiate(const Binding& binding, Stack& stack) {
   return true;
 }
 
-inline void autograd_kernel(const Boxed& call) {
+inline void autograd_kernel(const BoxedCall& call) {
   if (!differentiate(call.binding, call.stack)) call.redispatch();
 }
 
-inline void forward_autograd_kernel(const Boxed& call) {
+inline void forward_autograd_kernel(const BoxedCall& call) {
   const table::Op& op = call.op();
   const Needs needs(call.last(count(op.arguments) + 1));
   require_plain_writes(op, needs);
@@ -131,24 +137,24 @@ inline void forward_autograd_kernel(const Boxed& call) {
   }
 }
 
-inline void backward_autograd_kernel(const Boxed& call) {
+inline void backward_autograd_kernel(const BoxedCall& call) {
   const Needs needs(call.last(BackwardArguments::size(call.op())));
-  if (!needs.any_gradient && !needs.tangents) return call.redispatch();
-  call.binding.registration->backward_reference->callBoxed(&call.stack);
+  if (!needs.any()) return call.redispatch();
+  call.binding.registration->gradients->callBoxed(&call.stack);
 }
 
-inline void out_autograd_kernel(const Boxed& call) {
+inline void out_autograd_kernel(const BoxedCall& call) {
   const Needs needs(call.last(count(call.op().arguments) + count(call.op().results)));
-  if (!needs.any_gradient && !needs.tangents) return call.redispatch();
+  if (!needs.any()) return call.redispatch();
   raise(call.op(), {"out= has no gradient, but one of the arguments requires grad"});
 }
 
 // With gradients, it is the op on a copy of the old value, and then torch's own copy_.
-inline void in_place_autograd_kernel(const Boxed& call) {
+inline void in_place_autograd_kernel(const BoxedCall& call) {
   const table::Op& op = call.op();
   const Arguments all = call.last(count(op.arguments));
   const Needs needs(all);
-  if (!needs.any_gradient && !needs.tangents) return call.redispatch();
+  if (!needs.any()) return call.redispatch();
   const at::Tensor self = all[0].toTensor();
   const at::Tensor old = needs.tangents ? self.clone() : snapshot(self);
   for (auto value = call.stack.end() - all.size(); value != call.stack.end(); ++value) {
@@ -157,7 +163,7 @@ inline void in_place_autograd_kernel(const Boxed& call) {
   }
   call.binding.registration->whole->callBoxed(&call.stack);
   const at::Tensor result = call.stack.back().toTensor();
-  const char* name = item(op.arguments, 0).name;
+  const char* name = item(op.arguments, 0);
   if (result.sym_sizes() != self.sym_sizes()) {
     raise(op, {c10::str(name, " has the shape ", self.sym_sizes(), ", but must have ",
                         result.sym_sizes())});
@@ -170,7 +176,7 @@ inline void in_place_autograd_kernel(const Boxed& call) {
 }
 
 // Half activations stay as they are, but a loss comes out in float32, as torch's own do.
-inline void autocast_kernel(const Boxed& call) {
+inline void autocast_kernel(const BoxedCall& call) {
   const c10::impl::ExcludeDispatchKeyGuard guard(c10::autocast_dispatch_keyset);
   call.stack.push_back(true);
   call.binding.registration->forward->callBoxed(&call.stack);

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
+#include <cstdint>
 #include <vector>
 
-#include "shapes.h"
-
 namespace opmill::host {
+
+struct View {
+  int rank;
+  const int64_t* sizes;
+  const int64_t* strides;
+};
 
 struct Memory {
   const char* data;

@@ -19,7 +19,7 @@ struct Registration {
   int64_t token = 0;
   // Empty while another library's op of the same name has replaced this one.
   std::vector<torch::Library> libraries;
-  std::optional<c10::OperatorHandle> whole, forward, backward, reference, backward_reference;
+  std::optional<c10::OperatorHandle> whole, forward, backward, reference, gradients;
 
   // Python builds those for CUDA and the emulator when they are first needed.
   Kernels cpu, cuda, emulated;
@@ -28,8 +28,8 @@ struct Registration {
 };
 
 // One op of one package. It is never freed: a graph may hold it until the process ends.
-struct Binding : Wrappers {
-  Wrappers& shared;
+struct Binding {
+  Wrappers& wrappers;
   const table::Op& op;
   Registration* registration;
 };
@@ -62,9 +62,38 @@ constexpr bool contains(uint64_t set, int place) { return set >> place & 1; }
 // How many tensors the private forward returns beyond the results.
 inline int saved_count(const table::Op& op) { return op.statistics + std::popcount(op.old_values); }
 
-// An absent optional is None, or an undefined tensor.
+using Pointers = c10::SmallVector<const at::Tensor*, 16>;
+
 inline const at::Tensor* tensor_in(const c10::IValue& value) {
-  return value.isTensor() && value.toTensor().defined() ? &value.toTensor() : nullptr;
+  return value.isTensor() ? given(value.toTensor()) : nullptr;
 }
+
+inline Pointers tensors_in(Arguments values) {
+  Pointers tensors;
+  for (const c10::IValue& value : values) tensors.push_back(tensor_in(value));
+  return tensors;
+}
+
+// The invocation of an op whose arguments are on a stack.
+class Unboxed {
+  const Wrappers& wrappers_;
+  const Arguments arguments_;
+  const Pointers tensors_;
+
+ public:
+  Unboxed(const Binding& binding, Arguments arguments)
+      : wrappers_(binding.wrappers), arguments_(arguments), tensors_(tensors_in(arguments)) {
+    if (wrappers_.by_hand) invocation.by_hand = *this;
+    for (const c10::IValue& value : arguments) invocation.is_symbolic |= value.isSymInt();
+  }
+  Unboxed(const Unboxed&) = delete;
+
+  void operator()(program::Call& call) const { wrappers_.program(call, arguments_); }
+  std::optional<Tensors> operator()(c10::DeviceType device) const {
+    return wrappers_.by_hand(device, arguments_);
+  }
+
+  Invocation invocation = {tensors_, *this};
+};
 
 }  // namespace opmill::host

@@ -1,4 +1,4 @@
-// Runs a program's stages on the CPU, on a GPU or under the emulator.
+// Launches a program's stages on the CPU, on a GPU or under the emulator.
 #pragma once
 
 #include <ATen/Context.h>
@@ -9,248 +9,224 @@
 
 namespace opmill::host {
 
-class Runner final : Host {
+class Runner : public Call {
  public:
-  // The tensors from `first_output` on are written, as are the arguments in `writes`.
-  Runner(Call& call, const table::Program& program, int first_output, uint64_t writes)
-      : call_(call),
-        op_(call.op),
-        program_(program),
-        first_output_(first_output),
-        writes_(writes) {}
+  using Call::Call;
 
-  void run() {
-    Registration& own = *call_.binding.registration;
-    if (count(program_.stages) == 0) return;
-    if (call_.device.is_cuda()) {
-      if (!own.cuda.general) ask_python(call_.binding, "cuda");
-      const c10::DeviceGuard guard(call_.device);
-      stream_ = own.cuda_stream(call_.device.index());
-      return run_stages(own.cuda, "cuda");
-    }
-    if (!emulating.load(std::memory_order_relaxed)) return run_stages(own.cpu, "cpu");
-    if (!own.emulated.general) ask_python(call_.binding, "emulator");
-    emulator_ = own.emulator;
-    emulator_->begin(op_.label);
-    std::exception_ptr error;
+  void run_program() {
     try {
-      for (int n = 0; n < op_.temporary(0); ++n) {
-        if (!starts_as_zeros(n)) declare(n);
-      }
-      run_stages(own.emulated, "emulator");
+      Call::run_program();
     } catch (...) {
-      error = std::current_exception();
+      // A call that raised has left its outputs unwritten, which is no fault of its own.
+      const bool faulted = emulator_ && emulator_->failed();
+      if (emulator_) emulator_->end();
+      if (faulted) ask_python(binding_, "fault");
+      throw;
     }
-    // A call that raised has left its outputs unwritten, which is no fault of its own.
-    const bool faulted = emulator_->failed();
+    if (!emulator_) return;
     emulator_->end();
-    if (error ? faulted : emulator_->failed()) ask_python(call_.binding, "fault");
-    if (error) std::rethrow_exception(error);
+    if (emulator_->failed()) ask_python(binding_, "fault");
   }
 
- private:
-  void run_stages(Kernels& kernels, const char* back_end) {
-    for (int n = 0; n < count(program_.temporaries); ++n) {
-      const table::Temporary& temporary = item(program_.temporaries, n);
-      Slot& slot = call_.declare(op_.temporary(n), temporary.type);
-      if (is_its_result(temporary)) {
-        slot = call_.slots[temporary.stands_for];
-        slot.aliased = true;
-        slot.tensor->zero_();
-        declare(temporary.stands_for, emulator::Access::InOut);
-      }
-    }
-    for (const int number : takes_shortcut() ? program_.shortcut : program_.stages) {
-      stage_ = &item(op_.stages, number);
-      launch(kernels, back_end, number);
-      // The caching allocator hands freed GPU memory only to later work on the same stream.
-      if (!emulator_) scratch_.clear();
-    }
+  void zero(Tensor& temporary, const Tensor* result) final {
+    Slot& slot = slots_[number_of(temporary)];
+    slot.zeroed = true;
+    if (!result || !result->present || result->dtype != slot.type.dtype) return;
+    // A scatter adds straight into such an output, and need not reach every element.
+    Slot& output = slots_[number_of(*result)];
+    temporary = *result;
+    slot.tensor = output.tensor;
+    slot.aliased = output.zeroed = true;
+    slot.tensor->zero_();
   }
 
-  bool is_its_result(const table::Temporary& temporary) const {
-    if (temporary.stands_for == kNone) return false;
-    const at::Tensor* result = call_.slots[temporary.stands_for].tensor;
-    return result && result->scalar_type() == temporary_dtype(temporary);
+  bool is_separate(const Tensor& temporary) const final {
+    return !slots_[number_of(temporary)].aliased;
   }
 
-  // A scatter adds straight into such an output, and need not reach every element.
-  bool starts_as_zeros(int number) const {
-    for (const table::Temporary& temporary : program_.temporaries) {
-      if (temporary.stands_for == number && is_its_result(temporary)) return true;
-    }
-    return false;
+  bool runs_on_cpu() const final {
+    return kernels_ ? kernels_ == &binding_.registration->cpu : device_.is_cpu() && !emulating;
   }
 
-  bool takes_shortcut() const {
-    if (!program_.takes_shortcut || emulator_ || !call_.device.is_cpu()) return false;
-    for (const int number : program_.shortcut) {
-      const table::Stage& stage = item(op_.stages, number);
-      for (const table::Operand& spec : stage.operands) {
-        const bool fills = count(spec.axes) == count(stage.kept) + count(stage.looped);
-        if (!stage.reduces || !fills || count(stage.looped) != 1 || spec.access != Access::Read)
-          continue;
-        if (call_.shapes.stride(call_.slots[spec.tensor].placed(), item(stage.looped, 0)) > 1)
-          return false;
-      }
-    }
-    return program_.takes_shortcut(call_);
-  }
-
-  c10::ScalarType temporary_dtype(const table::Temporary& temporary) const {
-    if (temporary.type.dtype_class != table::Class::Acc) return call_.dtype_of(temporary.type);
-    return call_.wide ? c10::kDouble : c10::kFloat;
-  }
-
-  void launch(Kernels& kernels, const char* back_end, int number) {
-    c10::SmallVector<Uniform, 16> uniforms(stage_->uniform_count);
-    if (!stage_->prepare(call_, uniforms.data())) return;
-    const int total = count(stage_->operands);
+  void launch(const Stage& stage) final {
+    if (!kernels_) choose_back_end();
+    const int total = count(stage.operands);
     c10::SmallVector<Operand, 12> operands;
-    c10::SmallVector<Placed, 12> tensors(total);
-    c10::SmallVector<int64_t, 12> offsets(total);
+    c10::SmallVector<const Tensor*, 12> tensors(total);
     operands.resize_for_overwrite(total);
-    for (int n = 0; n < total; ++n) enter(item(stage_->operands, n), operands[n], tensors[n]);
+    for (int n = 0; n < total; ++n) tensors[n] = enter(item(stage.operands, n), operands[n]);
     Launch launch;
-    launch_ = &launch;
+    Services services(*this, stage, launch);
     launch.operand_count = total;
     launch.operands = operands.data();
-    launch.rows = call_.shapes.product(stage_->kept);
-    launch.length = call_.shapes.product(stage_->looped);
-    if (launch.length == 0 && stage_->selects) selected(0);
-    if (launch.rows == 0 || (launch.length == 0 && !stage_->reduces)) return;
-    call_.shapes.lay_out(*stage_, tensors.data(), launch, offsets.data());
-    for (int n = 0; n < total; ++n) {
-      if (operands[n].data) operands[n].data += offsets[n] * item_size(operands[n].dtype);
-    }
-    launch.uniforms = uniforms.data();
-    launch.wide = call_.wide;
+    launch.rows = size_of(union_of(stage.kept));
+    launch.length = size_of(union_of(stage.looped));
+    if (launch.length == 0) services.selected(0);
+    if (launch.rows == 0 || (launch.length == 0 && !stage.reduces)) return;
+    lay_out(stage, tensors.data(), launch);
+    launch.uniforms = stage.uniforms.begin();
+    launch.wide = compute_dtype == Dtype::Float64;
     launch.deterministic = at::globalContext().deterministicAlgorithms();
     launch.stream = stream_;
-    launch.host = this;
-    const auto innermost = [&](Innermost& found) {
-      call_.shapes.find_innermost(*stage_, tensors.data(), found);
-    };
-    const auto ask = [&](const std::string& what) { ask_python(call_.binding, back_end + what); };
-    kernels.choose(number, launch, innermost, ask)(launch);
+    launch.host = &services;
+    const auto innermost = [&](Innermost& found) { find_innermost(stage, tensors.data(), found); };
+    const auto ask = [&](const std::string& what) { ask_python(binding_, back_end_ + what); };
+    kernels_->choose(stage.number, launch, innermost, ask)(launch);
+    // The caching allocator hands freed GPU memory only to later work on the same stream.
+    if (!emulator_) scratch_.clear();
   }
 
-  void enter(const table::Operand& spec, Operand& operand, Placed& placed) {
-    operand.kind = spec.kind;
-    operand.access = spec.access;
+ protected:
+  // The tensors from this one on are written, as are the arguments in `writes_`.
+  int first_output_ = 0;
+  uint64_t writes_ = 0;
+  // False in a backward, which computes on the elements of `any` tensors.
+  bool moves_bits_ = true;
+
+ private:
+  // What the kernels of one launch may ask for.
+  class Services final : public Host {
+   public:
+    Services(Runner& call, const Stage& stage, Launch& launch)
+        : call_(call), stage_(stage), launch_(launch) {}
+
+    void* scratch(size_t bytes) override {
+      const at::Tensor& block = call_.scratch_.emplace_back(call_.allocate_flat(bytes, c10::kByte));
+      if (call_.emulator_) call_.announce("scratch", block, emulator::Access::Scratch);
+      return block.mutable_data_ptr();
+    }
+
+    int64_t read(const int64_t* address) override {
+      if (call_.emulator_) {
+        call_.emulator_->synchronize();
+        if (call_.emulator_->failed()) throw Refusal{"a kernel has failed"};
+      }
+      if (call_.device_.is_cpu()) return *address;
+      for (const at::Tensor& block : call_.scratch_) {
+        const int64_t at =
+            reinterpret_cast<const uint8_t*>(address) - block.const_data_ptr<uint8_t>();
+        if (at >= 0 && at < block.numel())
+          return block.narrow(0, at, 8).view(c10::kLong).item<int64_t>();
+      }
+      TORCH_INTERNAL_ASSERT(false, "a kernel may only read back its scratch memory");
+    }
+
+    void selected(int64_t total) override {
+      for (int n = 0; n < launch_.operand_count; ++n) {
+        const Use& use = item(stage_.operands, n);
+        if (use.access != Access::Take && use.access != Access::Append) continue;
+        const int number = call_.number_of(*use.tensor);
+        const Slot& slot = call_.slots_[number];
+        if (use.access == Access::Append) {
+          call_.own(number, call_.allocate_flat(total, slot.tensor->scalar_type()));
+          launch_.operands[n].data = static_cast<char*>(slot.owned.mutable_data_ptr());
+          call_.announce(number);
+        } else if (slot.tensor && slot.tensor->numel() != total) {
+          throw Refusal{call_.label(number) + filled(" has {} elements, but the mask selects {}",
+                                                     {slot.tensor->numel(), total})};
+        }
+      }
+    }
+
+    [[noreturn]] void fail(int site, int64_t value) override {
+      call_.fail_at(item(stage_.sites, site), value);
+    }
+
+    void parallel(int64_t parts, void (*work)(void*, int64_t), void* context) override {
+      at::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t part = begin; part < end; ++part) work(context, part);
+      });
+    }
+
+    int threads() override { return at::get_num_threads(); }
+
+   private:
+    Runner& call_;
+    const Stage& stage_;
+    Launch& launch_;
+  };
+
+  void choose_back_end() {
+    Registration& own = *binding_.registration;
+    if (device_.is_cuda()) {
+      if (!own.cuda.general) ask_python(binding_, "cuda");
+      guard_.reset_device(device_);
+      stream_ = own.cuda_stream(device_.index());
+      kernels_ = &own.cuda, back_end_ = "cuda";
+    } else if (!emulating.load(std::memory_order_relaxed)) {
+      kernels_ = &own.cpu, back_end_ = "cpu";
+    } else {
+      if (!own.emulated.general) ask_python(binding_, "emulator");
+      kernels_ = &own.emulated, back_end_ = "emulator";
+      own.emulator->begin(op.label);
+      emulator_ = own.emulator;
+      for (int n = 0; n < op.temporary(0); ++n) announce(n);
+    }
+  }
+
+  // Returns the tensor whose strides the operand follows, if there is one.
+  const Tensor* enter(const Use& use, Operand& operand) {
+    operand.kind = use.kind;
+    operand.access = use.access;
     operand.data = nullptr;
-    operand.present = spec.access == Access::Position;
-    operand.dtype = spec.kind == Kind::Bool  ? Dtype::Bool
-                    : spec.kind == Kind::Int ? Dtype::Int64
-                    : call_.wide             ? Dtype::Float64
-                                             : Dtype::Float32;
-    if (spec.access == Access::Position) return;
-    Slot& slot = call_.slots[spec.tensor];
-    if (!slot.tensor && spec.tensor >= op_.temporary(0)) {
-      const table::Temporary& temporary =
-          item(program_.temporaries, spec.tensor - op_.temporary(0));
-      slot.own(call_.allocate(temporary.type, temporary_dtype(temporary)));
-      if (temporary.zeroed) slot.owned.zero_();
-      declare(spec.tensor, temporary.zeroed ? emulator::Access::InOut : emulator::Access::Scratch);
+    operand.present = use.access == Access::Position;
+    operand.dtype = use.kind == Kind::Bool  ? Dtype::Bool
+                    : use.kind == Kind::Int ? Dtype::Int64
+                                            : compute_dtype;
+    if (!use.tensor) return nullptr;
+    const int number = number_of(*use.tensor);
+    const Slot& slot = slots_[number];
+    if (!slot.tensor && number >= op.temporary(0)) {
+      allocate_declared(number);
+      if (slot.zeroed) slot.owned.zero_();
+      announce(number);
     }
-    if (!slot.tensor) return;
-    if (spec.access == Access::Take && !slot.tensor->is_contiguous()) {
-      slot.own(slot.tensor->contiguous());
-      declare(spec.tensor);
+    if (!slot.tensor) return nullptr;
+    if (use.access == Access::Take && !slot.tensor->is_contiguous()) {
+      own(number, slot.tensor->contiguous());
+      announce(number);
     }
-    const c10::ScalarType type = slot.tensor->scalar_type();
-    const bool reads = spec.access == Access::Read || spec.access == Access::Take;
+    const bool reads = use.access == Access::Read || use.access == Access::Take;
+    const bool as_bits = slot.type.opaque && moves_bits_;
     operand.present = true;
-    operand.dtype = slot.opaque ? bits_dtype(type) : own_dtype(type).value_or(Dtype::Bits8);
+    operand.dtype = as_bits                       ? bits_dtype(slot.tensor->scalar_type())
+                    : is_other(use.tensor->dtype) ? Dtype::Bits8
+                                                  : use.tensor->dtype;
     operand.data = static_cast<char*>(reads ? const_cast<void*>(slot.tensor->const_data_ptr())
                                             : slot.tensor->mutable_data_ptr());
-    if (spec.access != Access::Append && spec.access != Access::Take) placed = slot.placed();
+    return use.access == Access::Append || use.access == Access::Take ? nullptr : use.tensor;
   }
 
-  void declare(int number) {
-    const bool updated = number < count(op_.arguments) && contains(writes_, number);
-    declare(number, updated                   ? emulator::Access::InOut
-                    : number >= first_output_ ? emulator::Access::Output
-                                              : emulator::Access::Input);
+  // Tells the emulator what kernels may do with a tensor's memory.
+  void announce(int number) {
+    const Slot& slot = slots_[number];
+    if (!emulator_ || !slot.tensor) return;
+    const bool updated = slot.zeroed || (number < count(op.arguments) && contains(writes_, number));
+    announce(label(number), *slot.tensor,
+             updated                     ? emulator::Access::InOut
+             : number >= op.temporary(0) ? emulator::Access::Scratch
+             : number >= first_output_   ? emulator::Access::Output
+                                         : emulator::Access::Input);
   }
 
-  void declare(int number, emulator::Access access) {
-    if (emulator_ && call_.slots[number].tensor)
-      declare(label(number), *call_.slots[number].tensor, access);
-  }
-
-  void declare(const std::string& name, const at::Tensor& tensor, emulator::Access access) {
-    const View view = view_of(tensor);
+  void announce(const std::string& name, const at::Tensor& tensor, emulator::Access access) {
+    const View view = memory_of(tensor).view;
     emulator_->declare({name.c_str(), tensor.const_data_ptr(), tensor.element_size(), view.rank,
                         view.sizes, view.strides, access});
   }
 
   std::string label(int n) const {
-    if (n < op_.result(0)) return call_.name(n);
-    if (n < op_.statistic(0)) return item(op_.results, n - op_.result(0));
-    if (n < op_.result_gradient(0)) return "saved_" + std::to_string(n - op_.statistic(0));
-    if (n < op_.gradient(0)) return "grad_" + label(op_.result(n - op_.result_gradient(0)));
-    if (n < op_.temporary(0)) return "grad_" + label(n - op_.gradient(0));
-    return "temporary_" + std::to_string(n - op_.temporary(0));
+    if (n < op.result(0)) return name(n);
+    if (n < op.statistic(0)) return item(op.results, n - op.result(0));
+    if (n < op.result_gradient(0)) return "saved_" + std::to_string(n - op.statistic(0));
+    if (n < op.gradient(0)) return "grad_" + label(op.result(n - op.result_gradient(0)));
+    if (n < op.temporary(0)) return "grad_" + label(n - op.gradient(0));
+    return "temporary_" + std::to_string(n - op.temporary(0));
   }
 
-  void* scratch(size_t bytes) override {
-    scratch_.push_back(call_.allocate_flat(bytes, c10::kByte));
-    if (emulator_) declare("scratch", scratch_.back(), emulator::Access::Scratch);
-    return scratch_.back().mutable_data_ptr();
-  }
-
-  int64_t read(const int64_t* address) override {
-    if (emulator_) {
-      emulator_->synchronize();
-      if (emulator_->failed()) throw Refusal{"a kernel has failed"};
-    }
-    if (call_.device.is_cpu()) return *address;
-    for (const at::Tensor& block : scratch_) {
-      const int64_t at =
-          reinterpret_cast<const uint8_t*>(address) - block.const_data_ptr<uint8_t>();
-      if (at >= 0 && at < block.numel())
-        return block.narrow(0, at, 8).view(c10::kLong).item<int64_t>();
-    }
-    TORCH_INTERNAL_ASSERT(false, "a kernel may only read back its scratch memory");
-  }
-
-  void selected(int64_t total) override {
-    for (int n = 0; n < launch_->operand_count; ++n) {
-      const table::Operand& spec = item(stage_->operands, n);
-      if (spec.access != Access::Take && spec.access != Access::Append) continue;
-      Slot& slot = call_.slots[spec.tensor];
-      if (spec.access == Access::Append) {
-        slot.own(call_.allocate_flat(total, slot.tensor->scalar_type()));
-        launch_->operands[n].data = static_cast<char*>(slot.owned.mutable_data_ptr());
-        declare(spec.tensor);
-      } else if (slot.tensor && slot.tensor->numel() != total) {
-        throw Refusal{c10::str(label(spec.tensor), " has ", slot.tensor->numel(),
-                               " elements, but the mask selects ", total)};
-      }
-    }
-  }
-
-  [[noreturn]] void fail(int site, int64_t value) override {
-    call_.refuse(item(stage_->sites, site).message, item(stage_->sites, site).axis, value);
-    __builtin_unreachable();
-  }
-
-  void parallel(int64_t parts, void (*work)(void*, int64_t), void* context) override {
-    at::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t part = begin; part < end; ++part) work(context, part);
-    });
-  }
-
-  int threads() override { return at::get_num_threads(); }
-
-  Call& call_;
-  const table::Op& op_;
-  const table::Program& program_;
-  const int first_output_;
-  const uint64_t writes_;
-  const table::Stage* stage_ = nullptr;
-  Launch* launch_ = nullptr;
+  Kernels* kernels_ = nullptr;
+  const char* back_end_ = nullptr;
+  c10::OptionalDeviceGuard guard_;
   void* stream_ = nullptr;
   const emulator::Api* emulator_ = nullptr;
   std::vector<at::Tensor> scratch_;

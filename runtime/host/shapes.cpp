@@ -1,254 +1,131 @@
-// Matches the arguments to their patterns, and finds the size of each axis.
-#include "pattern_walk.h"
+// The dimensions of a call, and the sizes and strides of new tensors.
+#include "shapes.h"
 
 namespace opmill::host {
+
+using program::rank_of;
+using program::times;
+
 namespace {
 
-using std::to_string;
-
-std::string format_item(const table::Op& op, const Item& part) {
-  if (part.form == Form::Dots) return "...";
-  std::string text;
-  for (const int axis : part.axes)
-    text += (text.empty() ? "" : ", ") + std::string(item(op.axes, axis).name);
-  if (part.form == Form::Group) return "(" + text + ")";
-  return part.form == Form::Star ? "*" + text : part.form == Form::Optional ? text + "?" : text;
-}
-
-std::string format_pattern(const table::Op& op, List<Item> pattern) {
-  std::string text;
-  for (const Item& part : pattern) text += (text.empty() ? "" : ", ") + format_item(op, part);
-  return "[" + text + "]";
-}
+constexpr char kTooLarge[] = "the sizes multiply to more than 2^63 elements";
 
 }  // namespace
 
-std::string format_sizes(const int64_t* sizes, int rank) {
-  std::string text;
-  for (int dim = 0; dim < rank; ++dim) text += (dim ? ", " : "") + to_string(sizes[dim]);
-  return "[" + text + "]";
+void Shapes::require_room(int dims) const {
+  if (dims >= kMaxRank) fail("the tensors have over 63 dimensions together");
 }
 
-int64_t Shapes::product(List<int> axes) const {
+int64_t Shapes::size_of(Dims dims) const {
   int64_t total = 1;
-  bool overflows = false;
-  for (const int axis : axes) {
-    if (axis_sizes_[axis] == 0) return 0;
-    overflows |= __builtin_mul_overflow(total, axis_sizes_[axis], &total);
-  }
-  if (overflows) throw Refusal{"the sizes multiply to more than 2^63 elements"};
+  for (; dims; dims &= dims - 1) total = times(total, sizes_[lowest(dims)]);
+  if (total == INT64_MAX) fail(kTooLarge);
   return total;
 }
 
-std::string Shapes::describe(int argument) const {
-  const View& view = arguments_[argument];
-  return item(op_.arguments, argument).name + (": " + format_sizes(view.sizes, view.rank));
+Axis Shapes::axis(const char* name, int64_t size) { return axes(name, {&size, 1}); }
+
+Axis Shapes::axes(const char* name, Sizes sizes) {
+  require_room(rank_of(named_ | dots_) + sizes.count);
+  const int first = rank_of(named_);
+  const Dims dims = (bit(sizes.count) - 1) << first;
+  for (int n = 0; n < sizes.count; ++n) sizes_[first + n] = sizes.data[n];
+  named_ |= dims;
+  return {name, true, dims, size_of(dims), {sizes_ + first, sizes.count}};
 }
 
-void Shapes::number_dims() {
-  int8_t ranks[kMaxAxes], ranked_by[kMaxAxes];
-  for (int axis = 0; axis < count(op_.axes); ++axis) ranks[axis] = 0, ranked_by[axis] = kNone;
-  int dots = 0;
-  for (int n = 0; n < count(op_.arguments); ++n) {
-    if (!arguments_[n].present) continue;
-    const table::Argument& argument = item(op_.arguments, n);
-    const Ranks own(argument.type.pattern);
-    const int extra = arguments_[n].rank - own.least;
-    if (extra < 0 || (!own.variadic && extra > own.optional) || extra > kMaxRank) {
-      const std::string most = own.optional ? " to " + to_string(own.least + own.optional) : "";
-      throw Refusal{argument.name + (" must have " + to_string(own.least)) + most +
-                    (own.variadic ? " or more" : "") + " dimension(s), " +
-                    format_pattern(op_, argument.type.pattern) + ", but has " +
-                    to_string(arguments_[n].rank) + " (" + describe(n) + ")"};
-    }
-    if (!own.variadic) continue;
-    if (own.variadic->form == Form::Dots) {
-      dots = extra > dots ? extra : dots;
-      continue;
-    }
-    const int axis = item(own.variadic->axes, 0), other = ranked_by[axis];
-    if (other != kNone && ranks[axis] != extra) {
-      throw Refusal{argument.name + (" has " + to_string(extra)) + " dimension(s) in *" +
-                    item(op_.axes, axis).name + ", but " + item(op_.arguments, other).name +
-                    " has " + to_string(ranks[axis]) + " (" + describe(other) + ", " + describe(n) +
-                    ")"};
-    }
-    if (other == kNone) ranks[axis] = extra, ranked_by[axis] = n;
+Axis Shapes::broadcast(Sizes sizes) {
+  require_room(rank_of(named_) + sizes.count);
+  for (int n = 0, dim = kMaxRank - 1; n < sizes.count; ++n, --dim) {
+    if (!(dots_ & bit(dim)) || sizes_[dim] == 1) sizes_[dim] = sizes.from_right(n);
   }
-  auto next = [&](int count) {
-    if (rank_ + count >= kMaxRank) throw Refusal{"the tensors have over 63 dimensions together"};
-    rank_ += count;
-    return (bit(count) - 1) << (rank_ - count);
+  dots_ |= program::last(sizes.count);
+  const int rank = rank_of(dots_);
+  return {"...", true, dots_, size_of(dots_), {sizes_ + kMaxRank - rank, rank}};
+}
+
+Axis Shapes::part(const char* name, Dims dims) { return {name, true, dims, size_of(dims)}; }
+
+void Shapes::place(Tensor& tensor, Pattern pattern) {
+  Layout& layout = tensor.layout;
+  const auto add = [&](Dims dims) {
+    layout.dims |= dims;
+    for (; dims; dims &= dims - 1) layout.order[layout.count++] = lowest(dims);
   };
-  dots_ = next(dots);
-  for (int axis = 0; axis < count(op_.axes); ++axis) {
-    const Form form = item(op_.axes, axis).form;
-    dims_[axis] = form == Form::Dots ? dots_ : next(form == Form::Star ? ranks[axis] : 1);
-  }
-  for (int dim = 0; dim < rank_; ++dim) sizes_[dim] = 1, sources_[dim] = kNone;
-}
-
-Shapes::Reach Shapes::reach_of(List<int> arguments) const {
-  Reach reach;
-  for (const int n : arguments) {
-    const Placed tensor = {arguments_[n], item(op_.arguments, n).type.pattern, true};
-    if (!tensor.view.present) continue;
-    reach.present = true;
-    for_each_dim(tensor, [&](const Item& part, int place, int dim) {
-      if (part.form != Form::Dots) return;
-      reach.ranked |= bit(dim);
-      if (tensor.view.sizes[place] == sizes_[dim]) reach.held |= bit(dim);
-    });
-  }
-  return reach;
-}
-
-void Shapes::pick(const Picked* picked) {
-  for (int n = 0; n < count(op_.selectors); ++n) {
-    const table::Selector& selector = item(op_.selectors, n);
-    const Reach reach = reach_of(selector.within);
-    const uint64_t among = reach.present ? reach.ranked : dots_;
-    const int rank = __builtin_popcountll(among), bound = rank ? rank : 1;
-    const int first = __builtin_popcountll(dots_) - rank;
-    uint64_t chosen = selector.held ? reach.held : picked[n].count ? 0 : among;
-    for (int k = 0; !selector.held && k < picked[n].count; ++k) {
-      const int64_t dim = picked[n].dims[k];
-      if (dim < -bound || dim >= bound) {
-        throw Refusal{picked[n].name + (" is " + to_string(dim)) + ", but must be in [" +
-                          to_string(-bound) + ", " + to_string(bound - 1) + "]",
-                      true};
-      }
-      const uint64_t one = bit(first + (dim < 0 ? dim + bound : dim));
-      if (chosen & one) throw Refusal{picked[n].name + (" names " + to_string(dim)) + " twice"};
-      chosen |= one;
-    }
-    for (int axis = 0; axis < count(op_.axes); ++axis) {
-      const table::Axis& own = item(op_.axes, axis);
-      if (own.form == Form::Dots) dims_[axis] &= own.picked_by >> n & 1 ? chosen : ~chosen;
+  for (const program::Part& part : pattern) {
+    add(part.dims);
+    layout.ones |= part.ones;
+    const int first = layout.count;
+    for (const Dims member : part.group) {
+      if (layout.count > first) layout.joined |= member;
+      add(member);
     }
   }
 }
 
-void Shapes::set_size(int dim, int64_t size, int argument, int axis) {
-  const bool broadcasts = dots_ & bit(dim);
-  if (!(known_ & bit(dim)) || (broadcasts && sizes_[dim] == 1)) {
-    sizes_[dim] = size, sources_[dim] = argument, known_ |= bit(dim);
-    return;
+void Shapes::strides_of(const Tensor* tensor, int64_t* strides) const {
+  for (Dims dims = named_ | dots_; dims; dims &= dims - 1) strides[lowest(dims)] = 0;
+  if (!tensor || !tensor->present) return;
+  int64_t stride = 0;
+  bool continues = false;
+  for (int k = tensor->layout.count - 1, place = tensor->rank; k >= 0; --k) {
+    const int dim = tensor->layout.order[k];
+    if (!continues) stride = tensor->shape[--place] == 1 ? 0 : tensor->strides[place];
+    if (sizes_[dim] != 1) strides[dim] = stride;
+    continues = tensor->layout.joined & bit(dim);
+    if (continues) stride *= sizes_[dim];
   }
-  if (size == sizes_[dim] || (broadcasts && size == 1)) return;
-  const table::Axis& own = item(op_.axes, axis);
-  const std::string where = broadcasts ? "dimension " + to_string(dim) + " of the broadcast ..."
-                            : own.form == Form::Star ? std::string("axes *") + own.name
-                                                     : std::string("axis ") + own.name;
-  const int other = sources_[dim];
-  throw Refusal{item(op_.arguments, argument).name + (" has size " + to_string(size)) + " in " +
-                where + ", but " + item(op_.arguments, other).name + " has " +
-                to_string(sizes_[dim]) + " (" + describe(other) + ", " + describe(argument) + ")"};
 }
 
-void Shapes::match(int argument) {
-  const View& view = arguments_[argument];
-  const Placed tensor = {view, item(op_.arguments, argument).type.pattern, true};
-  for_each_dim(tensor, [&](const Item& part, int place, int dim) {
-    if (dim == kNone) return;
-    set_size(dim, place == kNone ? 1 : view.sizes[place], argument, item(part.axes, 0));
-    if (place != kNone) real_ |= bit(dim);
-  });
+int64_t Shapes::stride(const Tensor& tensor, const Axis& axis) const {
+  int64_t strides[kMaxRank];
+  strides_of(&tensor, strides);
+  return axis.dims ? strides[kMaxRank - 1 - __builtin_clzll(axis.dims)] : 0;
 }
 
-bool Shapes::solve_group(int argument, const Item& group, int64_t total, bool last_chance) {
-  const uint64_t unknown = dims_of(group.axes) & ~known_;
-  if (!last_chance && (unknown & (unknown - 1))) return false;
-  const int64_t others = product(group.axes);
-  // With a zero among the others, any size fits: another tensor may yet tell which.
-  if (unknown && others == 0 && total == 0 && !last_chance) return false;
-  if (unknown && others ? total % others != 0 : total != others) {
-    std::string sizes;
-    for (const int axis : group.axes) {
-      if (dims_[axis] & unknown) continue;
-      sizes += (sizes.empty() ? "" : ", ") + std::string(item(op_.axes, axis).name) + "=" +
-               to_string(axis_sizes_[axis]);
-    }
-    throw Refusal{item(op_.arguments, argument).name + (" has size " + to_string(total)) +
-                  " in axis " + format_item(op_, group) + ", which does not fit " + sizes + " (" +
-                  describe(argument) + ")"};
+bool Shapes::same_strides(const Tensor& a, const Tensor& b) const {
+  int64_t own[kMaxRank], theirs[kMaxRank];
+  strides_of(&a, own);
+  strides_of(&b, theirs);
+  for (Dims dims = named_ | dots_; dims; dims &= dims - 1) {
+    if (own[lowest(dims)] != theirs[lowest(dims)]) return false;
   }
-  for (const int axis : group.axes) {
-    if (!(dims_[axis] & unknown)) continue;
-    const int dim = lowest(dims_[axis]);
-    sizes_[dim] = axis_sizes_[axis] = dim != lowest(unknown) ? 1 : others ? total / others : 0;
-    sources_[dim] = argument;
-  }
-  known_ |= unknown, real_ |= unknown;
-  return unknown != 0;
+  return true;
 }
 
-void Shapes::apply(const table::Tie& tie) {
-  const int dim = lowest(dims_[tie.axis]), source = sources_[dim];
-  const int64_t size = tie.size(values_);
-  if (size >= 0 && (!(known_ & bit(dim)) || size == sizes_[dim])) {
-    sizes_[dim] = axis_sizes_[tie.axis] = size;
-    known_ |= bit(dim), real_ |= bit(dim);
-    return;
+bool Shapes::shape_of(const Layout& layout, const Tensor* like, Shape& shape) const {
+  // A dimension's key is the stride that `like` has along it, or 0.
+  int64_t strides[kMaxRank], keys[kMaxRank];
+  strides_of(like, strides);
+  shape.rank = 0;
+  for (int k = 0; k < layout.count; ++k) {
+    const int dim = layout.order[k];
+    if (!(layout.joined & bit(dim))) shape.sizes[shape.rank] = 1, keys[shape.rank++] = 0;
+    if (layout.ones & bit(dim) || sizes_[dim] == 1) continue;
+    int64_t& size = shape.sizes[shape.rank - 1];
+    size = times(size, sizes_[dim]);
+    keys[shape.rank - 1] = size ? strides[dim] : 0;
   }
-  const std::string name = item(op_.axes, tie.axis).name, value = to_string(size);
-  const std::string wanted = tie.source + (value == tie.source ? "" : ", which is " + value);
-  if (size < 0) throw Refusal{"axis " + name + " cannot have the size " + wanted};
-  if (source == kNone) {
-    throw Refusal{"axis " + name + " has size " + to_string(sizes_[dim]) + ", but must be " +
-                  wanted};
-  }
-  throw Refusal{item(op_.arguments, source).name + (" has size " + to_string(sizes_[dim])) +
-                " in axis " + name + ", but it must be " + wanted + " (" + describe(source) + ")"};
-}
 
-// Ties and groups give each other sizes. What only absent tensors could tell stays 1.
-void Shapes::solve() {
-  for (const bool last_chance : {false, true}) {
-    for (uint64_t before = ~known_; before != known_;) {
-      before = known_;
-      for (const table::Tie& tie : op_.ties) {
-        uint64_t needs = 0;
-        for (uint64_t axes = tie.needs; axes; axes &= axes - 1) needs |= dims_[lowest(axes)];
-        if (!(needs & ~known_)) apply(tie);
-      }
-      for (int n = 0; n < count(op_.arguments); ++n) {
-        const Placed tensor = {arguments_[n], item(op_.arguments, n).type.pattern, true};
-        if (!tensor.view.present) continue;
-        for_each_dim(tensor, [&](const Item& part, int place, int dim) {
-          if (dim == kNone) solve_group(n, part, tensor.view.sizes[place], last_chance);
-        });
-      }
+  // Those with a key are sorted among their own places. The others stay where they are.
+  int order[kMaxRank];
+  bool keyed = false;
+  for (int place = 0; place < shape.rank; ++place) {
+    order[place] = place;
+    keyed |= keys[place] != 0;
+    for (int before = place - 1, at = place; keys[place] && before >= 0; --before) {
+      if (keys[order[before]] == 0) continue;
+      if (keys[order[before]] >= keys[place]) break;
+      order[at] = order[before], order[at = before] = place;
     }
   }
-}
-
-void Shapes::bind(const View* arguments, const Picked* picked) {
-  arguments_ = arguments;
-  number_dims();
-  for (int n = 0; n < count(op_.arguments); ++n) {
-    if (arguments[n].present) match(n);
+  int64_t stride = 1;
+  for (int place = shape.rank - 1; place >= 0; --place) {
+    shape.strides[order[place]] = stride;
+    stride = times(stride, program::larger(shape.sizes[order[place]], 1));
   }
-  pick(picked);
-  bool unsolved = count(op_.ties) > 0;
-  for (int axis = 0; axis < count(op_.axes); ++axis) {
-    int64_t size = 1;
-    for (uint64_t dims = dims_[axis]; dims; dims &= dims - 1) {
-      if (__builtin_mul_overflow(size, sizes_[lowest(dims)], &size)) {
-        throw Refusal{"the sizes multiply to more than 2^63 elements"};
-      }
-    }
-    axis_sizes_[axis] = size;
-  }
-  for (const table::Argument& argument : op_.arguments) {
-    for (const Item& part : argument.type.pattern) unsolved |= part.form == Form::Group;
-  }
-  if (unsolved) solve();
-}
-
-void Shapes::set_selected(int axis, int64_t size) {
-  sizes_[lowest(dims_[axis])] = axis_sizes_[axis] = size;
-  known_ |= dims_[axis];
+  if (stride == INT64_MAX) fail(kTooLarge);
+  return keyed;
 }
 
 }  // namespace opmill::host

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import custom_backward, formulas, variants
-from .binding import bind
+from .call import bind
 from .description import Op
 from .formulas import BackwardArguments, Formula, with_defaults
 from .gradient_frame import GradientFrame
@@ -49,7 +49,7 @@ def composite_kernels(
     kernels = {
         "op": public,
         "reference": public,
-        "backward_reference": backward,
+        "gradients": backward,
         "out": variants.out_kernel(op, results, copies=True),
         "inplace": variants.inplace_kernel(op, results, copies=True),
     }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import torch_private
-from .binding import bind
+from .call import bind
 from .description import Op
 from .formulas import Formula
 from .gradient_frame import GradientFrame

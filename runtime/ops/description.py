@@ -1,6 +1,7 @@
 """What a generated package knows about each op. Its `_ops.OPS` holds them by name.
 
-Conditions and sizes are functions of a `Call`, which `binding.bind` makes.
+An op's `program` checks a call and declares its results: `call.bind` runs it. The
+patterns here serve the reference, sharding and the generated tests.
 """
 
 from __future__ import annotations
@@ -13,15 +14,10 @@ if TYPE_CHECKING:
 
 
 class Item(NamedTuple):
-    """One place in a pattern. A `dots` item may hold only a part of `...`.
-
-    It has the parts in `units` with size 1. Each comes with the arguments whose `...`
-    it stays within, where that is not all of them.
-    """
+    """One place in a pattern. A `dots` item may hold only a part of `...`."""
 
     form: Literal["one", "optional", "group", "star", "dots"]
     axes: tuple[str, ...]
-    units: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 def one(axis: str) -> Item:
@@ -40,19 +36,15 @@ def star(axis: str) -> Item:
     return Item("star", (axis,))
 
 
-def dots(*axes: str, units: tuple[tuple[str, tuple[str, ...]], ...] = ()) -> Item:
-    return Item("dots", axes, units)
+def dots(*axes: str) -> Item:
+    return Item("dots", axes)
 
 
 class TensorType(NamedTuple):
-    """`dtype` is a class, or `@name` for the dtype of that argument.
-
-    A tensor that the op allocates takes the memory layout of the argument `layout`.
-    """
+    """`dtype` is a class, or `@name` for the dtype of that argument."""
 
     dtype: str
     pattern: tuple[Item, ...]
-    layout: str | None = None
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -75,7 +67,7 @@ class Argument(NamedTuple):
 
 
 class Tie(NamedTuple):
-    """`axis=source`. `size` can run once the axes in `needs` are known."""
+    """`axis=source`, for drawing samples. `size` runs once the axes in `needs` are known."""
 
     axis: str
     source: str
@@ -83,18 +75,12 @@ class Tie(NamedTuple):
     size: Callable[[Call], Any]
 
 
-class Check(NamedTuple):
-    holds: Callable[[Call], Any]
-    message: str
-    index_error: bool = False
-
-
 class Path(NamedTuple):
     """What the op does once the `if`s that change its stages are decided."""
 
     results: tuple[TensorType, ...]
-    statistics: tuple[TensorType, ...] = ()
-    checks: tuple[Check, ...] = ()
+    # The messages of its own checks.
+    checks: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     # For each result, the arguments that its gradient reaches.
     sources: tuple[tuple[str, ...], ...] = ()
@@ -114,23 +100,22 @@ class Op(NamedTuple):
     name: str
     namespace: str
     # By role: op; out and inplace, if asked for; and, if there is a gradient, forward,
-    # backward, reference and backward_reference. They leave the namespace out.
+    # backward, reference and gradients. They leave the namespace out.
     schemas: Mapping[str, str]
     arguments: tuple[Argument, ...]
     results: tuple[str, ...]
+    # It takes a `Call`, and then the arguments that are not tensors.
+    program: Callable[..., None]
     # Every axis, in the order in which the reference lays values out.
     axes: tuple[Item, ...]
     paths: tuple[Path, ...]
-    # Gives an index into `paths`. An op with one path has none.
-    decide: Callable[[Call], int] | None = None
+    statistic_count: int = 0
     ties: tuple[Tie, ...] = ()
-    checks: tuple[Check, ...] = ()
-    # The `dim` arguments, or literals, that pick axes out of `...`. None picks those
-    # that the arguments in `within` are not broadcast along.
-    selectors: tuple[str | int | None, ...] = ()
-    # For each selector, the arguments in whose `...` it counts; none stands for all.
-    within: tuple[tuple[str, ...], ...] = ()
-    # The parts of `...`. Bit i of a part's index says that selector i picks it.
+    # The messages of the checks that every call must pass.
+    checks: tuple[str, ...] = ()
+    # The `dim` arguments, which pick axes out of `...`.
+    selectors: tuple[str, ...] = ()
+    # The parts that they cut `...` into.
     parts: tuple[str, ...] = ("...",)
     # The axes of `x[mask]` results.
     selected: tuple[str, ...] = ()
@@ -143,10 +128,6 @@ class Op(NamedTuple):
     old_values: tuple[str, ...] = ()
     # Whether the entry has `backward` formulas.
     has_backward: bool = False
-
-    @property
-    def statistic_count(self) -> int:
-        return max(len(path.statistics) for path in self.paths)
 
     def overload_name(self, role: str = "op") -> str:
         """As `softmax.out`."""

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from . import layout, variants
-from .binding import bind, is_broadcast
-from .call import DOTS, Call
-from .description import Op, TensorType
+from .call import Call, Declared, bind
+from .description import Op
 from .formulas import BackwardArguments, with_defaults
+from .sizes import DOTS, Dimension
+from .symbolic import product
 from .variants import packed
 
 
@@ -49,8 +50,11 @@ def fake_kernels(op: Op) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _allocate(call: Call, type: TensorType, dtype: torch.dtype) -> Tensor:
-    return layout.allocate(call, call.shape(type), layout.order_of(call, type), dtype)
+def _allocate(call: Call, tensor: Declared, dtype: torch.dtype) -> Tensor:
+    shape = call.shape(tensor)
+    count = product([size or 1 for size in shape if isinstance(size, int)])
+    call.require(count < 2**63 - 1, "the sizes multiply to more than 2^63 elements")
+    return layout.allocate(call, shape, layout.order_of(call, tensor), dtype)
 
 
 def _results(call: Call, widen: bool) -> list[Tensor]:
@@ -58,7 +62,7 @@ def _results(call: Call, widen: bool) -> list[Tensor]:
     for place, type in enumerate(call.path.results):
         dtype = call.result_dtype(place, widen)
         if set(type.axes).isdisjoint(call.op.selected):
-            results.append(_allocate(call, type, dtype))
+            results.append(_allocate(call, call.results[place], dtype))
         else:
             count = torch.library.get_ctx().new_dynamic_size()
             results.append(torch.empty(count, dtype=dtype, device=call.device))
@@ -67,9 +71,8 @@ def _results(call: Call, widen: bool) -> list[Tensor]:
 
 def _saved(call: Call) -> list[Tensor]:
     """The statistics, then the old values. One that this call lacks is empty."""
-    types = call.path.statistics
-    saved = [_allocate(call, type, call.dtype(type.dtype)) for type in types]
-    for _ in range(call.op.statistic_count - len(types)):
+    saved = [_allocate(call, tensor, tensor.dtype) for tensor in call.statistics]
+    for _ in range(call.op.statistic_count - len(saved)):
         saved.append(torch.empty(0, dtype=torch.float32, device=call.device))
     for name in call.op.old_values:
         shape, dtype = call.shapes.get(name, 0), call.dtypes.get(name, torch.float32)
@@ -85,18 +88,20 @@ def _gradient(call: Call, name: str, grads: Sequence[Tensor | None]) -> Tensor:
 def gradient_order(call: Call, name: str, grads: Sequence[Tensor | None]) -> list[int]:
     axes = next(a.tensor.axes for a in call.op.arguments if a.name == name and a.tensor)
     keys: layout.Keys = {}
-    if DOTS not in axes or not is_broadcast(call, name):
-        keys = layout.argument_keys(call, name) or _keys_of_grad(call, axes, grads)
+    if DOTS not in axes or call.is_whole(name):
+        keys = layout.argument_keys(call, name) or _keys_of_grad(call, name, grads)
     return layout.memory_order(call, call.dimensions[name], keys)
 
 
-def _keys_of_grad(
-    call: Call, axes: Sequence[str], grads: Sequence[Tensor | None]
-) -> layout.Keys:
-    for type, grad in zip(call.path.results, grads):
-        if set(axes) <= set(type.axes):
-            if grad is None:
+def _keys_of_grad(call: Call, name: str, grads: Sequence[Tensor | None]) -> layout.Keys:
+    """Those of the first result that has all the dimensions of that argument."""
+
+    def places(dimensions: Sequence[Dimension]) -> set[Any]:
+        return {place for dimension in dimensions for place in dimension}
+
+    for result, sources, grad in zip(call.results, call.path.sources, grads):
+        if places(call.dimensions[name]) <= places(result.dimensions):
+            if grad is None or not sources:
                 break
-            dimensions = call.dimensions_of(type.pattern)
-            return layout.keys_of(call, dimensions, grad.shape, grad.stride())
+            return layout.keys_of(call, result.dimensions, grad.shape, grad.stride())
     return {}

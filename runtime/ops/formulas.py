@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .binding import bind
-from .call import Call
+from .call import Call, bind
 from .description import Op
 from .frame import Frame
 

@@ -15,8 +15,9 @@ from torch import Tensor
 from runtime.dtypes import DTYPES, FAMILIES
 
 from . import conversion, indexing, layout
-from .call import Call, Dimension, Place
+from .call import Call
 from .description import TensorType
+from .sizes import Dimension, Place
 from .symbolic import product, require, surely
 from .torch_private import assert_all
 
@@ -167,15 +168,14 @@ class Frame:
         """`copy` says that `value` may be an argument's memory, or another result's."""
         call, type = self.call, self.call.path.results[place]
         dtype = call.result_dtype(place, self.widen)
-        dimensions = call.dimensions_of(type.pattern)
-        places = [place for dimension in dimensions for place in dimension]
-        shape = [product([call.extent(p) for p in d]) for d in dimensions]
+        declared = call.results[place]
+        places = [place for dimension in declared.dimensions for place in dimension]
         narrow = self._narrowed(value, type, dtype)
-        result = shaped(self._in_order(narrow, places), shape)
+        result = shaped(self._in_order(narrow, places), call.shape(declared))
         if copy and narrow.dtype == value.dtype:
             result = result.clone()
         if not self.lean:
-            result = layout.arranged(result, layout.order_of(call, type))
+            result = layout.arranged(result, layout.order_of(call, declared))
         return result if result.dtype == dtype else result.view(dtype)
 
     def _narrowed(self, value: Tensor, type: TensorType, dtype: torch.dtype) -> Tensor:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .call import DOTS, Call
+from .call import Call
 from .frame import Frame, shaped
 from .indexing import with_rank
+from .sizes import DOTS
 from .symbolic import surely
 
 
@@ -21,7 +22,7 @@ class GradientFrame(Frame):
     ) -> None:
         for type, grad in zip(call.path.results, grads):
             if grad is not None and type.axes and type.axes[0] in call.op.selected:
-                call.set_selected(type.axes[0], grad.shape[0])
+                call.extents[type.axes[0]] = (grad.shape[0],)
         super().__init__(call)
         moved = [name for name, type in self._types.items() if type.dtype == "any"]
         if any([call.dtypes.get(name) == torch.float64 for name in moved]):
@@ -38,7 +39,7 @@ class GradientFrame(Frame):
         """A result, or its gradient."""
         if tensor is None:
             return self.tensor(0.0)
-        dimensions = self.call.dimensions_of(self.call.path.results[place].pattern)
+        dimensions = self.call.results[place].dimensions
         return self._lined_up(self._widened(tensor, ""), dimensions)
 
     def take(self, grad: Tensor | None, mask: Tensor, *order: str) -> Tensor:

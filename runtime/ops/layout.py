@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from .call import Call, Dimension, Place
-from .description import TensorType
+from .call import Call, Declared
+from .sizes import Dimension, Place
 from .symbolic import product, surely
 
 Keys = dict[Place, Any]
@@ -58,9 +58,8 @@ def memory_order(call: Call, dimensions: Sequence[Dimension], keys: Keys) -> lis
     return order
 
 
-def order_of(call: Call, type: TensorType) -> list[int]:
-    dimensions = call.dimensions_of(type.pattern)
-    return memory_order(call, dimensions, argument_keys(call, type.layout))
+def order_of(call: Call, tensor: Declared) -> list[int]:
+    return memory_order(call, tensor.dimensions, argument_keys(call, tensor.like))
 
 
 def dense_strides(shape: Sequence[Any], order: Sequence[int]) -> list[Any]:

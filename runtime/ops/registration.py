@@ -65,7 +65,7 @@ def _add_kernels(
         if role == "backward":
             # `is_grads_batched` and `jacobian(vectorize=True)` use torch's older vmap.
             for key in (_TRANSFORMS, "Batched"):
-                library.impl(name, composites["backward_reference"], key)
+                library.impl(name, composites["gradients"], key)
         if role in _VARIANTS:
             # Torch's `out` and `inplace` tags would spare us this kernel, but with them
             # Inductor hands the written buffer to the next op while it is still live.

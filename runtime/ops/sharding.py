@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from . import layout, torch_private, variants
-from .binding import bind
-from .call import DOTS, Call, Dimension, Place
-from .description import Op, TensorType
+from .call import Call, Declared, bind
+from .description import Op
 from .fake import gradient_order
 from .formulas import BackwardArguments, with_defaults
+from .sizes import DOTS, Dimension, Place
 from .symbolic import surely
 from .variants import Results, listed, packed
 
@@ -71,10 +71,12 @@ def _arguments(call: Call, values: Sequence[Any], writes: bool) -> list[_Operand
     ]
 
 
-def _dimensions(call: Call, type: TensorType) -> list[Dimension]:
-    if set(type.axes).isdisjoint(call.op.selected):
-        return call.dimensions_of(type.pattern)
-    return []
+def _is_selection(call: Call, tensor: Declared) -> bool:
+    return any(axis in call.op.selected for d in tensor.dimensions for axis, _ in d)
+
+
+def _dimensions(call: Call, tensor: Declared) -> list[Dimension]:
+    return [] if _is_selection(call, tensor) else tensor.dimensions
 
 
 def _forward(op: Op, run: Results, values: Sequence[Any]) -> list[Tensor]:
@@ -88,18 +90,18 @@ def _forward(op: Op, run: Results, values: Sequence[Any]) -> list[Tensor]:
                     "distribute it too"
                 )
     cut = _Cut(call, _arguments(call, values, writes=True))
-    types: list[TensorType | None] = [*call.path.results, *call.path.statistics]
-    types += [None] * (op.statistic_count - len(call.path.statistics))
+    declared: list[Declared | None] = [*call.results, *call.statistics]
+    declared += [None] * (op.statistic_count - len(call.statistics))
     found: list[Tensor] = []
     outputs = cut.run(run)
-    for local, type in zip(outputs, types):
-        if type is None or not set(type.axes).isdisjoint(op.selected):
+    for local, tensor in zip(outputs, declared):
+        if tensor is None or _is_selection(call, tensor):
             shape, order, placements = local.shape, [0], cut.placements([], [])
         else:
-            shape, order = call.shape(type), layout.order_of(call, type)
-            placements = cut.placements(_dimensions(call, type), shape)
+            shape, order = call.shape(tensor), layout.order_of(call, tensor)
+            placements = cut.placements(tensor.dimensions, shape)
         found.append(cut.whole(local, shape, order, placements))
-    for local, name in zip(outputs[len(types) :], op.old_values):
+    for local, name in zip(outputs[len(declared) :], op.old_values):
         shape = call.shapes.get(name, local.shape)
         placements = cut.placements(call.dimensions.get(name, ()), shape)
         found.append(cut.whole(local, shape, range(len(shape)), placements))
@@ -109,8 +111,8 @@ def _forward(op: Op, run: Results, values: Sequence[Any]) -> list[Tensor]:
 def _backward(op: Op, run: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
     given = BackwardArguments.of(op, args)
     call = bind(op, given.values)
-    results = [_dimensions(call, type) for type in call.path.results]
-    statistics = [_dimensions(call, type) for type in call.path.statistics]
+    results = [_dimensions(call, tensor) for tensor in call.results]
+    statistics = [tensor.dimensions for tensor in call.statistics]
     operands = [
         *map(_Operand, given.grads, results),
         *_arguments(call, given.values, writes=False),

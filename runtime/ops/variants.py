@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from . import torch_private
-from .binding import short_name
 from .description import Op
 from .formulas import with_defaults
+from .sizes import shown
 from .symbolic import require, surely
 
 # Takes all of the op's arguments, and gives its results.
@@ -47,16 +47,22 @@ def copying_kernel(op: Op, role: str, results_of: Results) -> Callable[..., Any]
     return kernel(op, results_of, copies=True)
 
 
-def _check_target(op: Op, name: str, target: Tensor, result: Tensor) -> None:
+def _check_device(op: Op, name: str, target: Tensor, values: Sequence[Any]) -> None:
+    named = zip((argument.name for argument in op.arguments), values)
+    first, tensor = next(
+        ((n, v) for n, v in named if isinstance(v, Tensor)), (name, target)
+    )
+    if target.device != tensor.device:
+        raise RuntimeError(
+            f"{op.name}: {name} is on {target.device}, but {first} is on {tensor.device}"
+        )
+
+
+def _check_dtype(op: Op, name: str, target: Tensor, result: Tensor) -> None:
     if not torch.can_cast(result.dtype, target.dtype):
         raise RuntimeError(
-            f"{op.name}: the result is {short_name(result.dtype)}, which cannot be "
-            f"cast to {name}'s {short_name(target.dtype)}"
-        )
-    if target.device != result.device:
-        raise RuntimeError(
-            f"{op.name}: {name} is on {target.device}, but the result is on "
-            f"{result.device}"
+            f"{op.name}: the result is {shown(result.dtype)}, which cannot be cast to "
+            f"{shown(target.dtype)}, the dtype of {name}"
         )
 
 
@@ -86,9 +92,13 @@ def out_kernel(op: Op, results_of: Results, copies: bool) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         own = {argument.name for argument in op.arguments}
         targets = {name: kwargs[name] for name in kwargs if name not in own}
-        results = results_of(with_defaults(op, args, kwargs))
-        for (name, target), result in zip(targets.items(), results):
-            _check_target(op, name, target, result)
+        values = with_defaults(op, args, kwargs)
+        results = results_of(values)
+        for target, result in zip(targets.values(), results):
+            if target is None:
+                raise RuntimeError(f"{op.name}: out must be a tensor, not None")
+            _check_device(op, "out", target, values)
+            _check_dtype(op, "out", target, result)
         for (name, target), result in zip(targets.items(), results):
             _resize(op, name, target, result)
             if copies:
@@ -106,14 +116,14 @@ def inplace_kernel(op: Op, results_of: Results, copies: bool) -> Callable[..., A
 
         def message() -> str:
             return (
-                f"{op.name}: the result has shape {list(result.shape)}, so it cannot "
-                f"be written to {name}, which has {list(target.shape)}"
+                f"{op.name}: {name} has the shape {shown(target.shape)}, "
+                f"but must have {shown(result.shape)}"
             )
 
         require(target.dim() == result.dim(), message)
         for size, other in zip(target.shape, result.shape):
             require(size == other, message)
-        _check_target(op, name, target, result)
+        _check_dtype(op, name, target, result)
         return target.copy_(result) if copies else target
 
     return kernel

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from runtime.ops.call import DOTS
+from runtime.ops.sizes import DOTS
 
 from .layouts import LAYOUTS
 from .shapes import Case, free_axes, int_and_float

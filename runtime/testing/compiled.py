@@ -294,8 +294,9 @@ def _batches(subject: Subject, case: Case) -> list[Arguments]:
 
 def _free_sizes(subject: Subject, call: Call) -> dict[str, tuple[int, ...]]:
     fixed = {*(tie.axis for tie in subject.op.ties), *call.missing}
+    had = {axis for each in call.dimensions.values() for d in each for axis, _ in d}
     return {
-        axis: () if axis in call.lacking else tuple(call.extents[axis])
+        axis: tuple(call.extents[axis]) if axis in had else ()
         for axis in free_axes(subject)
         if axis not in fixed
     }

@@ -69,6 +69,8 @@ def require_refusal(
         expected, IndexError
     ):
         raise AssertionError(f"{where}: expected {expected!r}") from error
+    if not from_values and not str(error).startswith(str(expected)):
+        raise AssertionError(f"{where}: a fake tensor gets {expected!r}") from error
     for word in (subject.op.overload_name().partition(".")[0], *words):
         if word not in str(error):
             raise AssertionError(f"{where}: the error lacks {word!r}") from error
@@ -128,14 +130,12 @@ def wrong_shapes_and_dtypes(subject: Subject, backend: Backend) -> None:
             if expected_error(subject, without := trial.arguments | {name: None}):
                 require_refusal(subject, backend, without)
         for selector in subject.op.selectors:
-            if isinstance(selector, str):
-                is_list = any(
-                    a.name == selector and a.type == "int[]"
-                    for a in subject.op.arguments
-                )
-                for dim in (9, -10):
-                    wrong = {selector: [dim] if is_list else dim}
-                    require_refusal(subject, backend, trial.arguments | wrong, selector)
+            is_list = any(
+                a.name == selector and a.type == "int[]" for a in subject.op.arguments
+            )
+            for dim in (9, -10):
+                wrong = {selector: [dim] if is_list else dim}
+                require_refusal(subject, backend, trial.arguments | wrong, selector)
         if backend.name == "cuda":
             _require_one_device(trial)
     if not count:
@@ -153,8 +153,8 @@ def _require_one_device(trial: Trial) -> None:
 
 def each_check(subject: Subject, backend: Backend) -> None:
     op = subject.op
-    checks = [*op.checks, *(check for path in op.paths for check in path.checks)]
-    left = {check.message for check in checks}
+    checks = {*op.checks, *(check for path in op.paths for check in path.checks)}
+    left = set(checks)
     for case in _wild_cases(subject):
         shapes = next(candidates(subject, case, 1), None)
         error = shapes is not None and expected_error(subject, shapes)
@@ -165,8 +165,8 @@ def each_check(subject: Subject, backend: Backend) -> None:
         if not left:
             return
     # A path's own checks often follow from the op's.
-    missed = [check.message for check in op.checks if check.message in left]
-    if missed or len(left) == len({check.message for check in checks}):
+    missed = [check for check in op.checks if check in left]
+    if missed or left == checks:
         raise NotShown(f"found no call that fails only: {'; '.join(missed or left)}")
 
 
@@ -267,7 +267,7 @@ def backward_with_wrong_shapes(subject: Subject, backend: Backend) -> None:
         with trial.explained(), backend.running(backward=True):
             backward(*values)
         names = [argument.name for argument in backward._schema.arguments]
-        end = 2 * count + len(op.arguments) + len(trial.call.path.statistics)
+        end = 2 * count + len(op.arguments) + len(trial.call.statistics)
         for place, (name, value) in enumerate(zip(names[:end], values)):
             is_argument = count <= place < count + len(op.arguments)
             if op.selected and name in op.results:

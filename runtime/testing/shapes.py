@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from runtime.ops.call import DOTS, Call
+from runtime.ops.call import Call
 from runtime.ops.description import Argument, Item
+from runtime.ops.sizes import DOTS
 
 from .subject import Arguments, Subject
 

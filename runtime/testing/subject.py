@@ -15,8 +15,7 @@ from typing import Any
 import torch
 
 from runtime.ops import formulas, registration
-from runtime.ops.binding import bind
-from runtime.ops.call import Call
+from runtime.ops.call import Call, bind
 from runtime.ops.description import Op
 
 from .hints import Hints

@@ -133,10 +133,12 @@ class Trial:
                 raise AssertionError(f"{name} is {result.dtype}, not {dtype}")
             if not set(type.axes).isdisjoint(call.op.selected):
                 continue
-            shape = call.shape(type)
+            shape = call.shape(call.results[place])
             if result.shape != shape:
                 raise AssertionError(f"{name} has shape {result.shape}, not {shape}")
-            strides = layout.dense_strides(shape, layout.order_of(call, type))
+            strides = layout.dense_strides(
+                shape, layout.order_of(call, call.results[place])
+            )
             each = zip(shape, strides, result.stride())
             if result.numel() and not self.function:
                 if any(size > 1 and a != b for size, a, b in each):

@@ -10,13 +10,13 @@ from plan_interpreter import Interpreter
 from codegen.emit.binding import binding_files
 from codegen.emit.cpu import cpu_files
 from codegen.emit.cuda import cuda_files
-from codegen.emit.host_table import host_files
+from codegen.emit.host import host_files
 from codegen.emit.python import python_files
 from codegen.passes.order import drafts
 from codegen.passes.verify import draft_problems, stage_problems
 from codegen.pipeline import plan_file
 from codegen.spec import read_text
-from runtime.ops.binding import bind
+from runtime.ops.call import bind
 from runtime.ops.formulas import with_defaults
 from runtime.ops.gradient_frame import GradientFrame
 

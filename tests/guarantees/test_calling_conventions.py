@@ -107,8 +107,10 @@ def test_every_call_is_checked(call):
 )
 def test_only_a_boxed_kernel_has_no_typed_entry(callers, name, typed):
     lines = torch._C._dispatch_dump(name).splitlines()
-    kernels = [line for line in lines if line.startswith(("CPU:", "CUDA:"))]
-    assert ["unboxed" in line for line in kernels] == [typed] * 2
+    kernels = [
+        line for line in lines if line.startswith(("CPU:", "CUDA:", "Autograd["))
+    ]
+    assert ["unboxed" in line for line in kernels] == [typed] * 3
 
 
 def test_a_hand_written_kernel_replaces_the_formulas_and_keeps_its_gradient(call):

@@ -1,11 +1,14 @@
 """Meta and fake kernels agree with the real ones, in results and in errors."""
 
+import re
+
 import pytest
 import torch
 from integration_support import as_tuple, built_cases, leaves, weights_like
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
 
+import runtime
 from runtime.ops.formulas import with_defaults
 from runtime.ops.registration import overload
 
@@ -105,16 +108,53 @@ MISTAKES = [
     ("silu_and_mul", (ones(2, 5),), "x has size 5"),
     ("pairwise_iou", (ones(2, 5), ones(2, 5)), "a has size 5 in axis Corner"),
     ("segment_sum", (ones(2, 5), ones(2).long(), -1), "-1"),
+    ("swiglu", (ones(3), None), "up must be a tensor, not None"),
+    (
+        "swiglu_",
+        (ones(3), ones(2, 3)),
+        r"gate has the shape \[3\], but must have \[2, 3",
+    ),
+    ("masked_select", (ones(3), ones(3).cfloat()), "must be bool, but is complex64"),
+    ("multi_margin_loss", (ones(3), ones(1).long(), 1e-5), "found p=1e-05"),
+    ("multi_margin_loss", (ones(3), ones(1).long(), 1j), "p must be real"),
+    ("batch_norm", (ones(2, 3), None, ones(2), None, None, True), "bias has size 2"),
+    (
+        "group_norm",
+        (ones(2, 5, 3), 2, ones(5), ones(5)),
+        "5 in axis .G, K., which does not fit G=2",
+    ),
 ]
 
 
 @pytest.mark.parametrize(("name", "arguments", "message"), MISTAKES)
-def test_a_mistake_is_the_same_error_on_meta(ops, examples, name, arguments, message):
+def test_a_mistake_is_the_same_error_everywhere(
+    ops, examples, name, arguments, message
+):
     function = getattr(ops, name, None) or getattr(examples, name)
-    errors = []
-    for values in (arguments, on_meta(arguments)):
-        with pytest.raises((RuntimeError, IndexError), match=message) as caught:
+    found = errors(function, arguments)
+    assert len(found) == 1
+    assert re.match(f"{name.rstrip('_')}: .*{message}", found.pop()[1])
+
+
+def errors(function, arguments):
+    """The types and messages on the CPU, on CUDA, on meta and on fake tensors."""
+
+    def raised(values):
+        with pytest.raises((RuntimeError, IndexError)) as caught:
             function(*values)
-        assert str(caught.value).startswith(f"{name}: ")
-        errors.append(caught.type)
-    assert errors[0] is errors[1]
+        return caught.type, str(caught.value)
+
+    found = {raised(arguments), raised(on_meta(arguments))}
+    with runtime.emulate():
+        found.add(raised(arguments))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        found.add(raised(arguments))
+    if torch.cuda.is_available():
+        found.add(raised([a.cuda() if torch.is_tensor(a) else a for a in arguments]))
+    return found
+
+
+def test_a_wrong_out_tensor_is_the_same_error_everywhere(ops):
+    found = errors(lambda x, out: ops.softmax(x, out=out), (ones(3), ones(3).long()))
+    message = "the result is float32, which cannot be cast to int64, the dtype of out"
+    assert found == {(RuntimeError, f"softmax: {message}")}

@@ -6,7 +6,7 @@ from integration_support import FILES, ROOT
 
 import codegen
 from codegen.cli import main
-from codegen.emit import host_table, python_description, schemas
+from codegen.emit import host, python_description, schemas
 from codegen.spec import read_file
 from runtime.ops import registration
 from runtime.testing import compiled
@@ -99,7 +99,7 @@ def test_tags_on_the_variants_are_caught(ops, tagged, name, complaint):
 @pytest.mark.full
 def test_a_saved_clone_that_inductor_drops_is_caught(monkeypatch, tmp_path):
     """In a package whose forward returns no old values, as the first release's did."""
-    for module in (schemas, host_table, python_description):
+    for module in (schemas, host, python_description):
         monkeypatch.setattr(module, "old_values", lambda plan: ())
     assert main(["generate", str(FILES["state"]), "--out", str(tmp_path / "ops")]) == 0
     package = import_directory(tmp_path / "ops")

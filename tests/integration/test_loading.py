@@ -55,6 +55,22 @@ def test_a_backward_never_runs_anothers_kernels():
     assert x.grad.tolist() == [2, 2]
 
 
+def test_an_op_may_have_the_name_of_anothers_backward():
+    ops = codegen.loads("""
+        - func: twins::f(Tensor x) -> Tensor
+          compute: x * x
+        - func: twins::f_backward(Tensor x) -> Tensor
+          compute: x * x * x
+        """)
+    x = torch.tensor(5.0, requires_grad=True)
+    assert set(ops._package._registered) == {"f", "f_backward"}
+    for name, derivatives in ("f", [10, 2]), ("f_backward", [75, 30]):
+        function = getattr(torch.ops.twins, name)
+        (first,) = torch.autograd.grad(function(x), x, create_graph=True)
+        assert [first, *torch.autograd.grad(first, x)] == derivatives
+        assert torch.func.grad(function)(x) == derivatives[0]
+
+
 def test_an_op_that_someone_else_defined_is_refused():
     with torch.library._scoped_library("taken", "FRAGMENT") as library:
         library.define("scale(Tensor x) -> Tensor")

@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from codegen.ir.primitive import Typing
 from codegen.ir.primitives import PRIMITIVES
-from runtime.ops.binding import bind
+from runtime.ops.call import bind
 from runtime.ops.conversion import stored
 from runtime.ops.formulas import with_defaults
 from runtime.ops.gradient_frame import GradientFrame

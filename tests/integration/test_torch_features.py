@@ -4,7 +4,14 @@ import ast
 
 import pytest
 import torch
-from integration_support import ROOT, as_tuple, built_cases, leaves, weights_like
+from integration_support import (
+    ROOT,
+    as_tuple,
+    built_cases,
+    leaves,
+    run_python,
+    weights_like,
+)
 from torch.testing import assert_close
 
 import generated
@@ -58,6 +65,46 @@ def test_torchscript_compiles_a_caller(ops):
     scripted = torch.jit.script(block)
     assert "opmill::rms_norm" in str(scripted.graph)
     assert_close(outcome(scripted), outcome(block))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_autograd_gives_the_eager_gradients(ops, backend):
+    def gradients(rows, eps, backward):
+        torch.manual_seed(rows)
+        x, weight, bias = (torch.randn(s).requires_grad_() for s in [(rows, 5), 5, 5])
+        hidden = ops.swiglu(ops.layer_norm(x, weight, bias, eps), weight)
+        hidden = ops.batch_norm(hidden, None, bias, torch.zeros(5), torch.ones(5), True)
+        backward(ops.cross_entropy(ops.softmax(hidden[0]), torch.arange(rows) % 5))
+        return x.grad, weight.grad, bias.grad
+
+    def compiler(graph):
+        graphs.append(graph)
+        return torch.compile(graph, backend=backend, fullgraph=True)
+
+    def compiled(loss):
+        with torch._dynamo.compiled_autograd._enable(compiler):
+            loss.backward()
+
+    graphs, counts = [], []
+    torch._dynamo.reset()
+    for call in (3, 0.5), (3, 0.5), (7, 0.5), (7, 2.0):
+        assert_close(
+            gradients(*call, compiled), gradients(*call, torch.Tensor.backward)
+        )
+        counts.append(len(graphs))
+    assert counts[0] == counts[1] == 1
+
+
+def test_a_long_chain_of_ops_is_freed_without_recursion(ops):
+    script = """
+import torch, generated
+x, up = torch.ones(1, requires_grad=True), torch.ones(1)
+for _ in range(100_000):
+    x = generated.swiglu(up, x)
+del x
+print("freed")
+"""
+    assert run_python(script) == "freed\n"
 
 
 OURS = {"__init__", "__name__"}

@@ -10,7 +10,7 @@ from mistake_support import plans
 from codegen import SpecError
 from codegen.emit.cpu import cpu_files
 from codegen.emit.cuda import cuda_files
-from codegen.emit.host_table import host_files
+from codegen.emit.host import host_files
 from codegen.emit.python import python_files
 from codegen.formula.calls import FUNCTIONS
 from codegen.plan.describe import explain

@@ -2,64 +2,117 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 #include <c10/util/SmallVector.h>
 #include <torch/library.h>
 
-#include <array>
 #include <optional>
-#include <string_view>
 #include <tuple>
 
-#include "opmill/dtype.h"
+#include "opmill/arguments.h"
 
 namespace opmill::host {
 
+using torch::jit::Stack;
 using Arguments = c10::ArrayRef<c10::IValue>;
 using Tensors = c10::SmallVector<at::Tensor, 4>;
-using HandWritten = Tensors (*)(Arguments);
+// One for each argument; null where that is no tensor.
+using Given = c10::ArrayRef<const at::Tensor*>;
+
+// A call's arguments, wherever they are.
+struct Invocation {
+  Given tensors;
+  // Runs the op's program on the arguments that are not tensors.
+  c10::function_ref<void(program::Call&)> program;
+  // Runs the op's hand-written kernel for a device, if it has one.
+  c10::function_ref<std::optional<Tensors>(c10::DeviceType)> by_hand = {};
+  // Whether one of the integers is symbolic. Only tracers pass those, and they box them.
+  bool is_symbolic = false;
+};
+
+// The boxed kernels that the host has for any op, in runtime/host/kernels.h.
+enum class Kernel {
+  Autograd,
+  Version,
+  BackendSelect,
+  Autocast,
+  Out,
+  OutAutograd,
+  OutVersion,
+  InPlace,
+  InPlaceAutograd,
+  InPlaceVersion,
+  Forward,
+  ForwardAutograd,
+  ForwardVersion,
+  Backward,
+  BackwardAutograd,
+};
+
+// As torch::Library, but none of its templates is compiled for each line.
+class Library {
+ public:
+  virtual void impl(const char* name, c10::DispatchKey key, Kernel kernel) = 0;
+  virtual void impl(const char* name, c10::DispatchKey key, torch::CppFunction (*make)()) = 0;
+  // The formula decides these two, so a binding must not know them.
+  virtual bool has_gradient() const = 0;
+  virtual bool widens() const = 0;
+
+ protected:
+  ~Library() = default;
+};
 
 struct Binding;
-struct Registration;
 
 // The host is a library of its own. A binding reaches it through this, and does not link it, so
 // the two compile side by side and the hosts of several wheels never meet.
 struct Api {
-  Tensors (*run)(const Binding&, Arguments);
-  Tensors (*run_with_autograd)(const Binding&, Arguments);
+  Tensors (*run)(const Binding&, const Invocation&);
+  // Replaces the arguments on the stack by the results.
+  void (*run_boxed)(const Binding&, Stack&);
+  // Runs the host's kernel for autograd or for version counters, whichever `keys` start with.
+  void (*run_layer)(const Binding&, c10::DispatchKeySet keys, Stack&);
+  Tensors (*written)(const Binding&, const Invocation&);
+  bool (*needs_autograd)(Given);
+  // False, with the stack as it was, if autograd has no part in the call after all.
+  bool (*differentiate)(const Binding&, Stack&);
+  const c10::OperatorHandle& (*handle)(const Binding&);
 };
 
 // What a binding holds for one op. Packages that differ only in their formulas share it.
 struct Wrappers {
-  // The public op's kernel, in its calling convention.
-  torch::CppFunction (*kernel)();
-  // Only for `calling: unboxed`, since the host's own autograd kernel is boxed.
-  torch::CppFunction (*autograd_kernel)() = nullptr;
-  HandWritten cpu_by_hand = nullptr;
-  HandWritten cuda_by_hand = nullptr;
+  const char* space;
+  // Those of the op, and of the private ops that autograd calls.
+  struct {
+    const char *op, *forward, *backward, *reference, *gradients;
+  } names;
+  void (*register_kernels)(Library&);
+  // The last two fields of an Invocation, for arguments on a stack.
+  void (*program)(program::Call&, Arguments);
+  std::optional<Tensors> (*by_hand)(c10::DeviceType, Arguments) = nullptr;
+  bool refuses_boxed_calls = false;
   // The host sets these when it registers the op.
   const Api* api = nullptr;
   const Binding* active = nullptr;
 
-  Tensors run(Arguments arguments) const { return api->run(*active, arguments); }
-  Tensors run_with_autograd(Arguments arguments) const {
-    return api->run_with_autograd(*active, arguments);
-  }
+  Tensors run(const Invocation& invocation) const { return api->run(*active, invocation); }
+  void run(Stack& stack) const { api->run_boxed(*active, stack); }
+  Tensors written(const Invocation& invocation) const { return api->written(*active, invocation); }
 };
 
-[[noreturn]] inline void refuse_boxed_call(const c10::OperatorHandle& op) {
-  TORCH_CHECK(false, op.operator_name().name,
-              " has `calling: unboxed`: it takes typed calls from C++, and no boxed call, such as "
-              "one from Python. Use `calling: both` to allow those.");
+// A call that fails must not get here.
+inline void bump_versions(const Tensors& tensors) {
+  for (const at::Tensor& tensor : tensors) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
-template <size_t kCount>
-auto unpack(Tensors results) {
-  if constexpr (kCount == 1) {
+template <class Result>
+Result unpack(Tensors results) {
+  if constexpr (std::is_same_v<Result, at::Tensor>) {
     return std::move(results[0]);
-  } else if constexpr (kCount > 1) {
+  } else if constexpr (!std::is_void_v<Result>) {
     return [&]<size_t... kPlace>(std::index_sequence<kPlace...>) {
-      return std::make_tuple(std::move(results[kPlace])...);
-    }(std::make_index_sequence<kCount>());
+      return Result(std::move(results[kPlace])...);
+    }(std::make_index_sequence<std::tuple_size_v<Result>>());
   }
 }
 
@@ -69,33 +122,4 @@ Tensors pack(std::tuple<Results...> results) {
   return std::apply([](auto&... each) { return Tensors{std::move(each)...}; }, results);
 }
 
-inline at::OptionalIntArrayRef optional_list(const std::optional<std::vector<int64_t>>& list) {
-  return list ? at::OptionalIntArrayRef(*list) : std::nullopt;
-}
-
-template <auto kFunction, class Signature = decltype(kFunction)>
-struct UnboxedOnly;
-template <auto kFunction, class Result, class... Parameters>
-struct UnboxedOnly<kFunction, Result (*)(Parameters...)> {
-  Result operator()(Parameters... arguments) const {
-    return kFunction(std::forward<Parameters>(arguments)...);
-  }
-};
-
-template <auto kFunction>
-torch::CppFunction unboxed_only() {
-  return torch::CppFunction(UnboxedOnly<kFunction>());
-}
-
 }  // namespace opmill::host
-
-// Torch gives every typed kernel a boxed wrapper. This one refuses the call instead.
-template <auto kFunction, class Signature, class Result, class Parameters, bool kAllowLegacyTypes>
-struct c10::impl::make_boxed_from_unboxed_functor<
-    c10::impl::detail::WrapFunctionIntoRuntimeFunctor_<
-        opmill::host::UnboxedOnly<kFunction, Signature>, Result, Parameters>,
-    kAllowLegacyTypes> {
-  static void call(OperatorKernel*, const OperatorHandle& op, DispatchKeySet, Stack*) {
-    opmill::host::refuse_boxed_call(op);
-  }
-};

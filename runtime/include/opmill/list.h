@@ -14,13 +14,6 @@ constexpr const T& item(List<T> list, int place) {
   return list.begin()[place];
 }
 
-constexpr bool contains(List<int> list, int value) {
-  for (const int own : list) {
-    if (own == value) return true;
-  }
-  return false;
-}
-
 template <class T>
 constexpr int count(List<T> list) {
   return int(list.size());

@@ -1,0 +1,1 @@
+"""An op's call as a program: require, let, allocate, launch."""
