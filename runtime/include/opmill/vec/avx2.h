@@ -1,7 +1,24 @@
 // AVX2 with FMA, F16C and BMI2. vec/portable.h says what each function means.
 #pragma once
 
+#if defined(__clang__) || defined(_IMMINTRIN_H_INCLUDED)
 #include <immintrin.h>
+#else
+// The rest of gcc's <immintrin.h> takes longer to parse than an instance takes to compile. These
+// parts refuse to be included alone, hence the two names. The whole may still be included later.
+// clang-format off
+#define _IMMINTRIN_H_INCLUDED
+#define _X86GPRINTRIN_H_INCLUDED
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <bmi2intrin.h>
+#include <f16cintrin.h>
+#include <fmaintrin.h>
+#undef _X86GPRINTRIN_H_INCLUDED
+#undef _IMMINTRIN_H_INCLUDED
+// clang-format on
+#endif
 
 #include "opmill/vec/lane_flags.h"
 

@@ -23,7 +23,9 @@ OPMILL_INLINE void stream(char* to, const char* from) {
     } else if constexpr (kBytes == 32 || kRegister == 32) {
       _mm256_stream_si256(static_cast<__m256i*>(at), isa::load<__m256i>(from + done));
     } else {
+#if OPMILL_LANES == 16
       _mm512_stream_si512(static_cast<__m512i*>(at), isa::load<__m512i>(from + done));
+#endif
     }
   }
 }
