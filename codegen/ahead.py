@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,12 +14,14 @@ from runtime import instances, libraries
 from runtime.build import find_nvcc
 from runtime.build.library import build_libraries
 from runtime.instances import Key
-from runtime.testing.backends import call_op
+from runtime.testing.backends import Backend, call_op
 from runtime.testing.samples import NoSample, draw, moved
 from runtime.testing.shapes import Case
 from runtime.testing.subject import Arguments, Subject, as_tuple
 
-_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# Halves are rare on the CPU, and would make a cold build a third longer.
+_DTYPES_OF_BUILD = {"cpu": DTYPES[:1], "cuda": DTYPES}
 # Enough that no axis is short, unless the op makes it so.
 _ELEMENTS = 2**14
 
@@ -32,46 +35,48 @@ def build_ahead(package: ModuleType) -> None:
         wanted.append(libraries.STREAM)
         emitted = [op for op in ops if (csrc / f"{op}.cu").exists()]
         wanted += [libraries.general_cuda(csrc, op) for op in emitted]
-    for op in ops if instances.policy().cap else ():
-        usual = usual_keys(package, op)
-        for back_end in back_ends:
+    for op, back_end in itertools.product(ops, back_ends):
+        if keys := usual_keys(package, op, back_end, _DTYPES_OF_BUILD[back_end]):
             kernels = libraries.kernel_file(csrc, op, back_end)
-            keys = offered(kernels, usual)
-            if keys and keys != libraries.keys_ahead(kernels):
+            if keys != libraries.keys_ahead(kernels):
                 libraries.note_ahead(kernels, keys)
-            if keys:
-                wanted.append(libraries.instances(csrc, op, back_end, keys))
+            wanted.append(libraries.instances(csrc, op, back_end, keys))
     build_libraries(wanted)
 
 
-def offered(kernels: Path, keys: Sequence[Key]) -> list[Key]:
-    """Those whose stage this back end has."""
-    count = len(libraries.stage_names(kernels))
-    return [key for key in keys if key.stage < count]
-
-
-def usual_keys(package: ModuleType, op: str, thorough: bool = False) -> list[Key]:
-    """The keys that contiguous samples reach on the CPU. They are the same on a GPU.
+def usual_keys(
+    package: ModuleType,
+    op: str,
+    back_end: str,
+    dtypes: Sequence[torch.dtype],
+    thorough: bool = False,
+) -> list[Key]:
+    """The keys that contiguous samples reach. The emulator stands in for a GPU.
 
     `thorough` adds each path, and each without its optional tensors.
     """
-    subject = Subject(package, op)
-    # Building must not run a hand-written kernel.
-    if "CPU" in subject.hints.dispatch or not subject.op.has_formula:
+    subject, cap = Subject(package, op), instances.policy().cap
+    # Building must not run a hand-written kernel, nor compile for one.
+    by_hand = {"CPU", back_end.upper()}.intersection(subject.hints.dispatch)
+    if not cap or by_hand or not subject.op.has_formula:
         return []
+    backend = Backend("cpu" if back_end == "cpu" else "emulated")
     with instances.override(compiles=False) as reached:
-        for case in _cases(subject, thorough):
-            with suppress(NoSample):
+        for case in _cases(subject, dtypes, thorough):
+            # An op that refuses the samples still builds, and compiles on first use.
+            with suppress(NoSample, RuntimeError, IndexError), backend.running():
                 _run(subject, draw(subject, case))
-    return [each.key for each in reached][: instances.DEFAULT_CAP]
+    return [each.key for each in reached][:cap]
 
 
-def _cases(subject: Subject, thorough: bool) -> Iterable[Case]:
+def _cases(
+    subject: Subject, dtypes: Sequence[torch.dtype], thorough: bool
+) -> Iterable[Case]:
     optional = tuple(a.name for a in subject.op.arguments if a.optional and a.tensor)
-    yield from (Case(elements=_ELEMENTS, dtype=dtype) for dtype in _DTYPES)
+    yield from (Case(elements=_ELEMENTS, dtype=dtype) for dtype in dtypes)
     for absent in dict.fromkeys([(), optional]) if thorough else ():
         for path in range(len(subject.op.paths)):
-            for dtype in _DTYPES:
+            for dtype in dtypes:
                 yield Case(elements=_ELEMENTS, dtype=dtype, path=path, absent=absent)
 
 

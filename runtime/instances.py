@@ -9,7 +9,7 @@ import ctypes
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -98,8 +98,8 @@ class Reached(NamedTuple):
 class Policy:
     cap: int
     allows_32_bits: bool = True
-    # Whether a new key may be compiled.
-    compiles: bool = True
+    # The keys that may have an instance, if not all may.
+    only: Container[Key] | None = None
     # Only under `override`.
     reached: list[Reached] | None = None
     # For each op and back end, the keys that count towards the cap.
@@ -142,15 +142,20 @@ def _configure() -> None:
 
 @contextmanager
 def override(
-    cap: int = DEFAULT_CAP, *, allows_32_bits: bool = True, compiles: bool = True
+    cap: int = DEFAULT_CAP,
+    *,
+    allows_32_bits: bool = True,
+    compiles: bool = True,
+    only: Container[Key] | None = None,
 ) -> Iterator[list[Reached]]:
     """For tests and tools: another policy for the whole process, from a count of zero.
 
     Yields a list that gains each key the first time that a call reaches it. Without
-    `compiles` the keys are only listed, and the general instance serves them.
+    `compiles` the keys are only listed, and the general instance serves them. So it does
+    for those that `only` lacks.
     """
     reached: list[Reached] = []
-    own = Policy(cap, allows_32_bits, compiles, reached)
+    own = Policy(cap, allows_32_bits, only if compiles else (), reached)
     with _lock:
         policy()
         _policies.append(own)
@@ -174,7 +179,8 @@ def serve(
     key, current = request.key(), policy()
     with _lock:
         admitted = current.admitted[owner, op, back_end]
-        wanted = current.compiles and (key in admitted or len(admitted) < current.cap)
+        has_room = key in admitted or len(admitted) < current.cap
+        wanted = has_room and (current.only is None or key in current.only)
         if wanted:
             admitted.add(key)
     try:

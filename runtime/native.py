@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import CDLL
 from functools import cache
 from pathlib import Path
 
 from runtime import emulator, instances, libraries
 from runtime.build import BuildError
+from runtime.build.cache import file_digest
 from runtime.build.library import build_libraries, say
 from runtime.build.recipes import Library
 from runtime.instances import Key
 from runtime.loader import Loader, instances_in, pointer, prepare_host
+
+_BACK_ENDS = ("cpu", "cuda")
 
 
 class NativeLibrary(Loader):
@@ -21,6 +25,8 @@ class NativeLibrary(Loader):
 
     def __init__(self, csrc: Path, ops: Sequence[str], sources: Sequence[Path]) -> None:
         self.csrc = csrc
+        files = (libraries.kernel_file(csrc, op, b) for op in ops for b in _BACK_ENDS)
+        self._digests = {file: file_digest(file) for file in files}
         wanted = [libraries.host(), libraries.binding(csrc, sources)]
         wanted += [libraries.general_cpu(csrc, op) for op in ops]
         host, binding, *kernels = paths = build_libraries(wanted)
@@ -39,10 +45,12 @@ class NativeLibrary(Loader):
             super().serve(op, request)
 
     def cuda_libraries(self, op: str) -> Sequence[CDLL]:
-        return _load(libraries.general_cuda(self.csrc, op), libraries.STREAM)
+        with self._unchanged(op, "cuda"):
+            return _load(libraries.general_cuda(self.csrc, op), libraries.STREAM)
 
     def load_emulated(self, op: str) -> None:
-        kernels = emulator.load_emulated(op, self.csrc / f"{op}.cu")
+        with self._unchanged(op, "emulator") as source:
+            kernels = emulator.load_emulated(op, source)
         self.host.opmill_set_emulator(
             self._handles[op],
             pointer(kernels, "opmill_stages"),
@@ -51,8 +59,8 @@ class NativeLibrary(Loader):
 
     def find_instance(self, op: str, back_end: str, key: Key) -> int | None:
         known = self._instances.setdefault((op, back_end), {})
-        kernels = libraries.kernel_file(self.csrc, op, back_end)
-        if key not in known and libraries.stage_names(kernels):
+        if key not in known:
+            kernels = libraries.kernel_file(self.csrc, op, back_end)
             ahead = [] if back_end == "emulator" else libraries.keys_ahead(kernels)
             try:
                 self.load_instances(op, back_end, ahead if key in ahead else [key])
@@ -65,9 +73,23 @@ class NativeLibrary(Loader):
 
     def load_instances(self, op: str, back_end: str, keys: Sequence[Key]) -> None:
         """In one library, which is quicker to compile than one for each."""
-        (library,) = _load(libraries.instances(self.csrc, op, back_end, keys))
+        with self._unchanged(op, back_end):
+            (library,) = _load(libraries.instances(self.csrc, op, back_end, keys))
         known = self._instances.setdefault((op, back_end), {})
         known |= instances_in(library, keys)
+
+    @contextmanager
+    def _unchanged(self, op: str, back_end: str) -> Iterator[Path]:
+        """Kernels of a tree that was generated again would not fit the loaded checks."""
+        file = libraries.kernel_file(self.csrc, op, back_end)
+
+        def check() -> None:
+            if file_digest(file) != self._digests[file]:
+                raise BuildError(f"{file} changed after its import; import it again")
+
+        check()
+        yield file
+        check()
 
 
 _say_once = cache(say)

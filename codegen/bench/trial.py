@@ -164,6 +164,8 @@ def run_trial(
     result_bytes = sum(map(measure.tensor_bytes, fresh))
     del expected, fresh
     runs = {name: trial.runner(function) for name, function in functions.items()}
+    # The calls so far wrote to copies, whose strides may have picked other instances.
+    runs[OURS]()
     # A peer's name is never blank, so these two cannot clash with one.
     copies = dict(zip(("", " "), measure.copies(moved, device)))
     times = measure.interleaved(runs | copies, device, settings.seconds)

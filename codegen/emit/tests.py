@@ -79,6 +79,7 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         (True, "inputs_shared_among_threads_are_right", "values.large_inputs"),
         (tensors, "ties_and_extreme_values_are_right", "values.ties_and_extremes"),
         (floats, "nan_and_infinities_go_where_they_should", "values.nan_and_infinities"),
+        (entry.compute or gradients, "every_kind_of_instance_is_right", "specialised.every_kind"),
         (True, "results_repeat_bit_for_bit", "values.repeats"),
         (entry.reference and entry.compute, "reference_agrees", "values.agrees_with_reference"),
         (gradients, "each_gradient_is_right_alone", "values.each_gradient_alone"),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
-from codegen.ahead import offered
+from codegen.ahead import DTYPES, usual_keys
 from codegen.wheel.naming import WheelError
 from runtime import libraries
 from runtime.build import find_nvcc, toolchain
@@ -31,10 +32,8 @@ class Libraries:
     needs_cuda: bool
 
 
-def wheel_libraries(
-    csrc: Path, usual: Mapping[str, Sequence[Key]], sources: Sequence[Path]
-) -> Libraries:
-    """`usual` has every op, with the keys to compile for it."""
+def wheel_libraries(package: ModuleType, sources: Sequence[Path]) -> Libraries:
+    csrc = Path(str(package.__file__)).parent / "csrc"
     cuda, sets = _cuda_version(), _instruction_sets()
     wanted: dict[str, Library] = {}
     keys: dict[tuple[str, str], list[Key]] = {}
@@ -42,23 +41,25 @@ def wheel_libraries(
     def add(name: str, library: Library, isa: str = sets[-1]) -> None:
         wanted[f"{name}.so"] = replace(library, isa=isa, link_flags=("-s",), label=name)
 
-    def add_instances(op: str, back_end: str, target: str, isa: str) -> None:
-        if own := offered(libraries.kernel_file(csrc, op, back_end), usual[op]):
+    def add_instances(op: str, back_end: str, isas: dict[str, str]) -> None:
+        """`isas` has the instruction set of each target."""
+        if own := usual_keys(package, op, back_end, DTYPES, thorough=True):
             keys[op, back_end] = own
             library = libraries.instances(csrc, op, back_end, own)
-            add(f"{op}.{target}.instances", library, isa)
+            for target, isa in isas.items():
+                add(f"{op}.{target}.instances", library, isa)
 
     add("host", libraries.host())
     add("binding", binding := libraries.binding(csrc, sources))
     if cuda:
         add("stream", libraries.STREAM)
-    for op in usual:
+    for op in package._OPS:
         for isa in sets:
             add(f"{op}.{isa}", libraries.general_cpu(csrc, op), isa)
-            add_instances(op, "cpu", isa, isa)
+        add_instances(op, "cpu", {isa: isa for isa in sets})
         if cuda and (csrc / f"{op}.cu").exists():
             add(f"{op}.cuda", libraries.general_cuda(csrc, op))
-            add_instances(op, "cuda", "cuda", sets[-1])
+            add_instances(op, "cuda", {"cuda": sets[-1]})
     files = dict(zip(wanted, build_libraries(list(wanted.values()))))
     return Libraries(files, keys, sets, cuda, binding.with_cuda)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from codegen.ahead import usual_keys
 from codegen.emit.python import python_files
 from codegen.emit.render import render
 from codegen.loading import cached_package, import_package
@@ -30,9 +29,7 @@ def make_wheel(file: Path, out: Path, name: str | None, version: str) -> str:
 
     sources = list(dict.fromkeys(path for entry in entries for path in entry.sources))
     ops = [plan.op.name for plan in plans]
-    package = import_package(directory := cached_package(file))
-    usual = {op: usual_keys(package, op, thorough=True) for op in ops}
-    libraries = wheel_libraries(directory / "csrc", usual, sources)
+    libraries = wheel_libraries(import_package(cached_package(file)), sources)
     # A library's name in the cache is the digest of all that went into it.
     digest = hashlib.sha256(repr([p.name for p in libraries.files.values()]).encode())
     release = torch.__version__.partition("+")[0]

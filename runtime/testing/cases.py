@@ -235,6 +235,19 @@ def large(subject: Subject, elements: int) -> Iterator[Case]:
         yield case(sizes=sizes, elements=1, layout=("transposed", "sliced")[number % 2])
 
 
+def for_instances(subject: Subject) -> Iterator[Case]:
+    """Each reaches another kind of instance, where the op has that kind."""
+    dense = Case(elements=2000, roughly=True, seed=1)
+    yield from (replace(dense, path=path) for path in range(len(subject.op.paths))[:4])
+    yield replace(dense, dtype=torch.bfloat16)
+    yield replace(dense, dtype=torch.float64)
+    yield replace(dense, layout="transposed")
+    yield replace(dense, layout="sliced", dtype=torch.bfloat16)
+    yield replace(dense, layout="expanded")
+    for short in placements(subject, 3)[-1:]:
+        yield replace(dense, sizes=short)
+
+
 def for_kernels(subject: Subject) -> Iterator[Case]:
     """Ever less usual cases, of which a few reach all the CUDA kernels."""
     seeds, paths = itertools.count(), range(len(subject.op.paths))

@@ -20,6 +20,7 @@ from runtime.ops.package import STALE
 from .backends import Backend, thread_count
 from .hints import Hints
 from .refusals import NotShown
+from .specialised import some_instances
 from .subject import Subject, import_directory
 from .summary import Record, Summary
 from .values import Claim
@@ -47,7 +48,7 @@ class Tested:
         if backend == _EMULATED_BACKWARD:
             chosen.name, chosen.only_backward = "emulated", True
         try:
-            with thread_count(1):
+            with thread_count(1), some_instances(self._subject, chosen):
                 claim(self._subject, chosen)
         except NotShown as reason:
             pytest.skip(str(reason))

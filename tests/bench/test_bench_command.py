@@ -11,6 +11,7 @@ from codegen.bench.cases import read_cases
 from codegen.bench.model import BenchError, Case, Settings
 from codegen.bench.trial import run_trial
 from codegen.cli import main
+from runtime import instances
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 OPS = REPOSITORY / "ops.yaml"
@@ -199,3 +200,30 @@ def test_a_hopeless_contender_is_timed_once(monkeypatch):
 def test_agreement_sees_through_zeros_nan_and_broadcasting(found, expected, agrees):
     found, expected = ({"result": torch.tensor(v)} for v in (found, expected))
     assert (agreement.disagreement(found, expected, 0.01) is None) == agrees
+
+
+def test_every_instance_is_reached_before_the_clock_starts(bench, monkeypatch):
+    cases = """
+- op: batch_norm
+  cases:
+    - size: tiny
+      name: strided statistics
+      arguments:
+        input: randn(4, 16, 9)
+        weight: randn(16)
+        bias: randn(16)
+        running_mean: randn(32)[::2]
+        running_var: randn(32).abs()[::2]
+        training: "True"
+"""
+    counts, interleaved = [], measure.interleaved
+
+    def counting(*arguments):
+        before, times = len(reached), interleaved(*arguments)
+        counts.append(len(reached) - before)
+        return times
+
+    monkeypatch.setattr(measure, "interleaved", counting)
+    with instances.override(compiles=False) as reached:
+        assert bench(cases=cases) == 0
+    assert reached and counts == [0, 0]

@@ -33,7 +33,7 @@ def test_a_committed_tree_says_in_one_line_how_to_upgrade_it(project):
     "chosen",
     [
         "cpu and (variant or gradient or derivative or opcheck)",
-        pytest.param("", marks=pytest.mark.full, id="all"),
+        pytest.param("not instance", marks=pytest.mark.full, id="all"),
     ],
 )
 def test_an_upgraded_tree_passes_its_own_tests(project, chosen):

@@ -65,9 +65,10 @@ class Environment:
         return run(command, env=variables, cwd=self.folder)
 
 
-def make_wheel(folder, text, *options):
+def make_wheel(folder, text, *options, instances=0):
     (folder / "ops.yaml").write_text(text)
     command = [sys.executable, "-m", "codegen", "wheel", folder / "ops.yaml"]
-    run([*command, "--out", folder / "dist", *options], cwd=REPOSITORY)
+    variables = os.environ | {"OPMILL_INSTANCES": str(instances)}
+    run([*command, "--out", folder / "dist", *options], cwd=REPOSITORY, env=variables)
     (wheel,) = (folder / "dist").iterdir()
     return wheel

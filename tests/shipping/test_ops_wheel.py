@@ -25,7 +25,9 @@ torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (found, ri
 
 @pytest.fixture(scope="module")
 def acme_wheel(tmp_path_factory):
-    return make_wheel(tmp_path_factory.mktemp("acme"), ACME, "--version", "1.2.0")
+    """With the first of the usual instances: float32, in inference."""
+    folder = tmp_path_factory.mktemp("acme")
+    return make_wheel(folder, ACME, "--version", "1.2.0", instances=1)
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +57,18 @@ def test_instruction_set_is_picked_at_load_time(customer, capability, monkeypatc
     loaded = {line.rpartition("/")[2] for line in lines if "/acme/" in line}
     kernels = {name.split(".")[1] for name in loaded - {"host.so", "binding.so"}}
     assert kernels == {host_isa()}
+
+
+def test_a_usual_call_has_an_instance_and_any_other_the_general_one(customer):
+    said = customer.run_bare("""
+        import acme, torch
+        for dtype in torch.float64, torch.float32:
+            x, weight = torch.randn(5, 77, dtype=dtype), torch.randn(77, dtype=dtype)
+            right = torch.rms_norm(x, [77], weight, 0.0)
+            torch.testing.assert_close(acme.scaled_norm(x, weight), right)
+            print(".instances.so" in open("/proc/self/maps").read())
+    """)
+    assert said.split() == ["False", "True"]
 
 
 def test_another_torch_is_refused_with_both_versions(customer):
