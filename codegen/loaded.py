@@ -62,13 +62,13 @@ def _load_again(digest: str, spelled: str) -> ModuleType:
     )
     if os.path.isfile(path):
         return load(path)
-    if (text := _kept_text(digest)) is not None:
-        return loads(text)
     if path:
         raise ModuleNotFoundError(
             f"these ops came from {path}, which is gone; first call `codegen.load` on a "
             "copy of that file"
         )
+    if (text := _kept_text(digest)) is not None:
+        return loads(text)
     raise ModuleNotFoundError(
         "these ops came from a text that is not in this cache; first call "
         "`codegen.loads` on that text"
