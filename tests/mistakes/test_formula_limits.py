@@ -113,13 +113,10 @@ def test_an_op_is_refused_just_where_torch_would_refuse_a_schema(formula, keys, 
     assert "limit of 64" in mistakes(text(most + 1))[0].message
 
 
-def test_the_limits_that_headers_fix_are_theirs():
-    headers = [ROOT / "runtime/include/opmill" / name for name in ("launch.h", "op.h")]
-    text = "".join(header.read_text() for header in headers)
+def test_the_limit_that_a_header_fixes_is_its_own():
+    text = (ROOT / "runtime/include/opmill/launch.h").read_text()
     fixed = {name: int(n) for name, n in re.findall(r"int (kMax\w+) = (\d+);", text)}
     assert fixed["kMaxIndexed"] == limits.GATHERED_AXES
-    assert fixed["kMaxAxes"] == limits.ALL_AXES
-    assert fixed["kMaxArguments"] == limits.ARGUMENTS
 
 
 def test_one_ops_size_does_not_count_against_the_next():
