@@ -41,7 +41,8 @@ def _module(plan: Plan) -> str:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(ascii, names))
+    """Quoted as black would, which then needs one pass over the file and not two."""
+    return ", ".join(f'"{name}"' for name in names)
 
 
 def _backends(plan: Plan) -> list[str]:
