@@ -1,6 +1,11 @@
 // Makes torch's kernels of a binding's wrappers, and passes typed calls on without boxing them.
 #pragma once
 
+// GCC raises this falsely wherever torch boxes an optional tensor.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+#endif
+
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -22,16 +27,6 @@ void layer(const c10::OperatorHandle&, c10::DispatchKeySet keys, Stack* stack) {
   kOp.api->run_layer(*kOp.active, keys, *stack);
 }
 
-// IValue's own constructor for an optional draws false warnings from GCC with torch 2.11.
-template <class T>
-c10::IValue box(const T& value) {
-  if constexpr (requires { value.has_value(); }) {
-    return value.has_value() ? c10::IValue(*value) : c10::IValue();
-  } else {
-    return value;
-  }
-}
-
 template <class Signature>
 struct Typed;
 
@@ -48,7 +43,7 @@ struct Typed<Result(Parameters...)> {
   static Result autograd(const Wrappers& op, c10::DispatchKeySet keys, Given tensors,
                          Parameters... arguments) {
     if (op.api->needs_autograd(tensors)) {
-      Stack stack = {box(arguments)...};
+      Stack stack = {c10::IValue(arguments)...};
       if (op.api->differentiate(*op.active, stack)) {
         Tensors results;
         for (c10::IValue& value : stack) results.push_back(std::move(value).toTensor());
