@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -30,12 +31,14 @@ class _Formatter(NamedTuple):
 
 def format_files(files: Mapping[str, str]) -> dict[str, str]:
     """Formats the Python, C++ and CUDA among `files`, a map from path to text."""
-    result = dict(files)
-    for formatter in _FORMATTERS:
+
+    def formatted(formatter: _Formatter) -> dict[str, str]:
         own = {n: text for n, text in files.items() if n.endswith(formatter.suffixes)}
-        if own:
-            result |= _format_through_cache(formatter, own)
-    return result
+        return _format_through_cache(formatter, own) if own else {}
+
+    with ThreadPoolExecutor(1) as pool:
+        cpp = pool.submit(formatted, _CLANG_FORMAT)
+        return {**files, **formatted(_BLACK), **cpp.result()}
 
 
 def _format_through_cache(
@@ -117,12 +120,7 @@ def _run_clang_format(files: Mapping[str, str]) -> dict[str, str]:
         raise FormatError(f"cannot run clang-format: {error}") from None
 
 
-_FORMATTERS = (
-    _Formatter("black", (".py", ".pyi"), _PYTHON_TARGET, _run_black),
-    _Formatter(
-        "clang-format",
-        (".h", ".cpp", ".cu", ".cuh"),
-        CLANG_FORMAT_STYLE,
-        _run_clang_format,
-    ),
+_BLACK = _Formatter("black", (".py", ".pyi"), _PYTHON_TARGET, _run_black)
+_CLANG_FORMAT = _Formatter(
+    "clang-format", (".h", ".cpp", ".cu", ".cuh"), CLANG_FORMAT_STYLE, _run_clang_format
 )
