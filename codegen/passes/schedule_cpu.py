@@ -17,6 +17,8 @@ from codegen.plan.model import Stage, Step
 # unrolling gains too little for the time that it takes to compile. The numbers that
 # apply at run time are in opmill/cpu/tuning.h.
 UNROLL_LIMITS = {4: 16, 2: 64}
+# What a batched fold costs for each element.
+BATCHED_COST = 12
 
 Lanes = Literal["Innermost", "AlongRows", "AcrossRows"]
 _LANES: dict[Lanes, str] = {
@@ -50,6 +52,8 @@ class Schedule:
     interchanged: bool
     remembered: int
     prefetched: tuple[int, ...]
+    # The slots whose folds take many vectors at once.
+    batched: frozenset[int]
     # What serial loops read: a dense copy of each row's own values, or one for all lanes.
     packed: frozenset[int]
     shared: frozenset[int]
@@ -103,6 +107,7 @@ def schedule(stage: Stage) -> Schedule:
         interchanged=interchanged,
         remembered=actions.count("remember"),
         prefetched=() if "scan" in actions else _spanning(stage),
+        batched=_batched(stage),
         packed=packed,
         shared=shared,
         matches=frozenset() if interchanged else _matches(stage),
@@ -125,8 +130,16 @@ def _cost(step: Step) -> int:
     return len(step) + sum(costs.own_cost(n) + isinstance(n, Load) for n in found)
 
 
+def _batched(stage: Stage) -> frozenset[int]:
+    folds = ((number, slot.fold) for number, slot in enumerate(stage.slots))
+    return frozenset(number for number, fold in folds if fold and fold.in_passes)
+
+
 def _passes(stage: Stage) -> tuple[PassSchedule, ...]:
-    spent = list(map(_cost, stage.passes))
+    batched, spent = _batched(stage), []
+    for step in stage.passes:
+        folds = (e for e in step if e.action == "accumulate" and e.target in batched)
+        spent.append(_cost(step) + BATCHED_COST * len(list(folds)))
     marks = [64 * total // max(sum(spent), 1) for total in accumulate(spent, initial=0)]
     # Each vector of a scan waits for the one before it.
     limits = {} if stage.kind == "scan" else UNROLL_LIMITS

@@ -10,6 +10,7 @@ from codegen.ir import build
 from codegen.ir.graph import NO_AXES, Axes, Node, walk
 from codegen.ir.kernel_nodes import Loop
 from codegen.ir.nodes import Apply, Choice, Const
+from codegen.ops.access import Gather
 
 EXPENSIVE = 8
 _NOTABLE = 3
@@ -34,7 +35,11 @@ def hoisted_axes(roots: Sequence[Node], space: Sequence[str]) -> Axes:
     value repays.
     """
     saved: Counter[Axes] = Counter()
+    last = frozenset(space[-1:])
     for node in walk(roots):
+        if isinstance(node, Gather):
+            # With one index for a whole row, the gather is a plain load.
+            saved.update({i.axes: _NOTABLE for i in node.args[1:] if not i.axes & last})
         if node.axes < set(space):
             saved[node.axes] += own_cost(node)
         elif build.applies(node, "div"):

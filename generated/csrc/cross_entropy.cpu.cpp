@@ -116,7 +116,7 @@ void forward_0(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
-                                    {.lanes = Lanes::Innermost, .passes = 1, .cost = 2}};
+                                    {.lanes = Lanes::Innermost, .passes = 1, .cost = 14}};
   const Nest nest(launch, layout);
   if (!nest.follows_key) return launch.general(launch);
   const Tensor<Float, layout[0]> saved_1_tensor{launch.operands[0]};
@@ -134,7 +134,7 @@ void forward_0(const Launch& launch) {
           const auto next_logits = logits_tensor.ahead(tile, true);
           for (const Line line : tile) {
             const auto logits_at = logits_tile[line];
-            Partial<ExpSum<Float>, Float, 4> exp_sum;
+            Batched<ExpSum<Float>, Float> exp_sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float logits = logits_at.load(i);
               exp_sum.add(i, logits);

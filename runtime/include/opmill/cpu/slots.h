@@ -76,6 +76,39 @@ struct Partial {
   bool chained_ = false;
 };
 
+// The same for a fold whose update costs as much as an input does, however many it is given.
+template <class Fold, class V>
+class Batched {
+ public:
+  template <class Vector>
+  OPMILL_INLINE void add(Vector i, V input) {
+    if (i.lanes < kLanes) return add_if(i.live(), input);
+    inputs_[held_++] = input;
+    if (held_ == tuning::kBatchedVectors) add_last<tuning::kBatchedVectors>();
+  }
+
+  OPMILL_INLINE Fold merged() {
+    while (held_ >= 4) add_last<4>();
+    while (held_ > 0) add_if(true, inputs_[--held_]);
+    return fold_;
+  }
+
+ private:
+  template <int kCount>
+  OPMILL_INLINE void add_last() {
+    add_all(fold_, reinterpret_cast<V(&)[kCount]>(inputs_[held_ -= kCount]));
+  }
+  template <int kCount>
+  [[gnu::noinline]] static void add_all(Fold& fold, const V (&inputs)[kCount]) {
+    fold.add_all(inputs);
+  }
+  [[gnu::noinline]] void add_if(Mask live, V input) { fold_.add_if(live, input); }
+
+  Fold fold_;
+  V inputs_[tuning::kBatchedVectors];
+  int held_ = 0;
+};
+
 // Each field of the result is combine(the field of a, the field of b).
 template <class Fold, class Combine>
 OPMILL_INLINE Fold zip(const Fold& a, const Fold& b, Combine combine) {
