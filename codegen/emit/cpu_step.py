@@ -96,6 +96,7 @@ class StepWriter(Body):
         self.remembered: dict[int, Local] = {}
         self.column_sums: dict[int, Local] = {}
         self.prefetched: list[Local] = []
+        self.pinned: dict[Node, Local] = {}
         # In an interchanged scatter: the statements that find the index, and what they use.
         self.finding: list[str] = []
         self.finding_uses: list[Use] = []
@@ -192,6 +193,12 @@ class StepWriter(Body):
         access = self.stage.operands[node.number].access
         if access == "take":
             return "selected"
+        if self.is_pass and node in self.schedule.pinned:
+            if node not in self.pinned:
+                wish = f"{_label(self.stage.operands[node.number])}_row"
+                source = f"{self._reach(node.number)}.pinned({indices[0]})"
+                self.pinned[node] = self._local(wish, "auto", source)
+            return f"{self.pinned[node].name}.load(i)"
         method = f"load_{way}" if (way := self._walk(node)) else "load"
         method = "positions" if access == "position" and not self.is_pass else method
         arguments = ", ".join([self.vector, *indices])

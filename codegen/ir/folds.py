@@ -39,6 +39,8 @@ class Fold:
     takes_over: Formulas = field(default_factory=dict)
     # The fields from simpler folds: more passes, but less arithmetic.
     in_passes: Formulas = field(default_factory=dict)
+    # Whether a CPU is quicker through `in_passes` even if nothing else reads the row again.
+    costly: bool = False
     # Ends in `gradient`, that of `x` given the result's `grad`. An extreme needs none.
     gradient: Formulas = field(default_factory=dict)
 
@@ -122,9 +124,10 @@ MOMENTS = Fold(
         "count": "n",
         "guess": "sum(x) / n",
         "gaps": "sum(x - guess)",
-        "error": "where(isfinite(gaps / n), gaps / n, 0)",
-        "mean": "guess + error",
         "about": "sum((x - guess) * (x - guess))",
+        # About a mean that is less than their spread, the gaps round more than the guess did.
+        "error": "where(isfinite(gaps / n) & (about <= n * guess * guess), gaps / n, 0)",
+        "mean": "guess + error",
         "squares": "where(isinf(about), about, maximum(about - gaps * error, 0))",
     },
 )
@@ -155,6 +158,7 @@ EXP_SUM = Fold(
         "top": "amax(x)",
         "weight": "where(isinf(top), exp(top), sum(exp(x - top)))",
     },
+    costly=True,
 )
 
 FOLDS = {f.name: f for f in (SUM, PROD, AMAX, AMIN, ARGMAX, ARGMIN, MOMENTS, EXP_SUM)}

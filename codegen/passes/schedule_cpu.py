@@ -57,6 +57,8 @@ class Schedule:
     # What serial loops read: a dense copy of each row's own values, or one for all lanes.
     packed: frozenset[int]
     shared: frozenset[int]
+    # The loads whose index is the same for a whole row.
+    pinned: frozenset[Node]
     # Comparisons of a position with a value of the row, which take 32 bits.
     matches: frozenset[Node]
     # The innermost serial loops, which run four chains without checks where they can.
@@ -110,6 +112,7 @@ def schedule(stage: Stage) -> Schedule:
         batched=_batched(stage),
         packed=packed,
         shared=shared,
+        pinned=frozenset() if interchanged else _pinned(stage),
         matches=frozenset() if interchanged else _matches(stage),
         chained=_innermost_loops(stage),
     )
@@ -179,6 +182,17 @@ def _shares_index(stage: Stage) -> bool:
     }
     by_row = any(isinstance(node, SlotValue) for node in used)
     return len(indices) == 1 and not by_row and axes.isdisjoint(stage.kept)
+
+
+def _pinned(stage: Stage) -> frozenset[Node]:
+    # A fold that a pass scans changes along the row.
+    scanned = {e.target for step in stage.passes for e in step if e.action == "scan"}
+    return frozenset(
+        node
+        for node in _nodes(stage.passes)
+        if isinstance(node, Load) and len(node.args) == 1
+        if isinstance(node.args[0], SlotValue) and node.args[0].number not in scanned
+    )
 
 
 def _matches(stage: Stage) -> frozenset[Node]:

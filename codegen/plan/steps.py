@@ -35,7 +35,8 @@ def build_stage(group: Group, guard: Node, shapes: Shapes, names: Names) -> Stag
 
     stage = built(group)
     # A row that is visited again must stay in the cache anyway.
-    split = in_simple_folds(group, names) if len(stage.passes) > 1 else None
+    gains = len(stage.passes) > 1 or any(s.fold and s.fold.costly for s in stage.slots)
+    split = in_simple_folds(group, names) if gains else None
     if split is None:
         return stage
     in_cache = built(split)

@@ -162,7 +162,9 @@ void forward_0(const Launch& launch) {
         const Sum<Float> sum = sum_slot_2[rows];
         const Sum<Float> sum_2 = sum_slot_3[rows];
         const Float quotient = sum.result() / size_N_S;
-        const Float chosen = math::where(math::isfinite(quotient), quotient, Float(0.0));
+        const Bool condition =
+            math::bitwise_and(math::isfinite(quotient), sum_2.result() <= size_N_S * mu * mu);
+        const Float chosen = math::where(condition, quotient, Float(0.0));
         const Float mu_2 = math::where(flag, mu + chosen, Float(kNan));
         const Float maximum = math::maximum(sum_2.result() - sum.result() * chosen, Float(0.0));
         const Float chosen_2 = math::where(math::isinf(sum_2.result()), sum_2.result(), maximum);
@@ -225,7 +227,9 @@ void forward_0(const Launch& launch) {
         const Sum<Float> sum = sum_slot_2[rows];
         const Sum<Float> sum_2 = sum_slot_3[rows];
         const Float quotient = sum.result() / size_N_S;
-        const Float chosen = math::where(math::isfinite(quotient), quotient, Float(0.0));
+        const Bool condition =
+            math::bitwise_and(math::isfinite(quotient), sum_2.result() <= size_N_S * mu_2 * mu_2);
+        const Float chosen = math::where(condition, quotient, Float(0.0));
         const Float maximum = math::maximum(sum_2.result() - sum.result() * chosen, Float(0.0));
         const Float chosen_2 = math::where(math::isinf(sum_2.result()), sum_2.result(), maximum);
         if (has_saved_0) {
@@ -448,7 +452,9 @@ void forward_2(const Launch& launch) {
         const Sum<Float> sum = sum_slot_2[rows];
         const Sum<Float> sum_2 = sum_slot_3[rows];
         const Float quotient = sum.result() / size_N_S;
-        const Float chosen = math::where(math::isfinite(quotient), quotient, Float(0.0));
+        const Bool condition =
+            math::bitwise_and(math::isfinite(quotient), sum_2.result() <= size_N_S * mu * mu);
+        const Float chosen = math::where(condition, quotient, Float(0.0));
         const Float mu_2 = math::where(flag, mu + chosen, Float(kNan));
         const Float maximum = math::maximum(sum_2.result() - sum.result() * chosen, Float(0.0));
         const Float chosen_2 = math::where(math::isinf(sum_2.result()), sum_2.result(), maximum);

@@ -10,12 +10,11 @@ namespace opmill::kernels {
 using namespace cpu;
 
 template <class Float>
-struct ExpSum {
+struct Amax {
   using Real = typename ScalarOf<Float>::type;
   using Bool = decltype(Float() == Float());
 
-  Float top = Float(-kInfinity);
-  Float weight = Float(0.0);
+  Float largest = Float(-kInfinity);
 
   OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
   template <int kCount>
@@ -23,33 +22,20 @@ struct ExpSum {
     const Float batch_largest = pairwise<kCount>(
         [&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return math::maximum(a, b); });
-    const Float new_top = math::maximum(top, batch_largest);
-    const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
-    const Float batch_total =
-        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return math::exp(xs[i] - shift); },
-                         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
-    const Float new_weight = weight * math::exp(top - shift) + batch_total;
-    *this = {new_top, new_weight};
+    merge({batch_largest});
   }
   template <class... Inputs>
   OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
-    ExpSum next = *this;
+    Amax next = *this;
     next.add(inputs...);
-    top = math::where(live, next.top, top);
-    weight = math::where(live, next.weight, weight);
+    largest = math::where(live, next.largest, largest);
   }
-  OPMILL_INLINE void merge(const ExpSum& other) {
-    const Float new_top = math::maximum(top, other.top);
-    const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
-    const Float new_weight =
-        weight * math::exp(top - shift) + other.weight * math::exp(other.top - shift);
-    *this = {new_top, new_weight};
-  }
+  OPMILL_INLINE void merge(const Amax& other) { *this = {math::maximum(largest, other.largest)}; }
   template <class Other, class Change>
   OPMILL_INLINE void assign(const Other& from, Change change) {
-    top = change(from.top);
-    weight = change(from.weight);
+    largest = change(from.largest);
   }
+  OPMILL_INLINE Float result() const { return largest; }
 };
 
 template <class Float>
@@ -116,7 +102,7 @@ void forward_0(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
-                                    {.lanes = Lanes::Innermost, .passes = 1, .cost = 14}};
+                                    {.lanes = Lanes::Innermost, .passes = 2, .cost = 18}};
   const Nest nest(launch, layout);
   if (!nest.follows_key) return launch.general(launch);
   const Tensor<Float, layout[0]> saved_1_tensor{launch.operands[0]};
@@ -126,18 +112,20 @@ void forward_0(const Launch& launch) {
   const Tensor<Float, layout[4]> logits_tensor{launch.operands[4]};
 
   share_rows(nest, [&](Panel& panel) {
-    const Totals<ExpSum<Float>> exp_sum_slot(panel);
+    const Totals<Amax<Float>> amax_slot(panel);
+    const Totals<Sum<Float>> sum_slot(panel);
     while (panel.next()) {
-      panel.pass({.folds = true, .begins = 0, .ends = 64}, [&](Tile& tile) {
+      // Pass 1.
+      panel.pass({.folds = true, .begins = 0, .ends = 7}, [&](Tile& tile) {
         while (tile.next()) {
           const auto logits_tile = logits_tensor.input(tile);
           const auto next_logits = logits_tensor.ahead(tile, true);
           for (const Line line : tile) {
             const auto logits_at = logits_tile[line];
-            Batched<ExpSum<Float>, Float> exp_sum;
+            Partial<Amax<Float>, Float, 4> amax;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float logits = logits_at.load(i);
-              exp_sum.add(i, logits);
+              amax.add(i, logits);
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
@@ -153,26 +141,62 @@ void forward_0(const Launch& launch) {
               element(line[i]);
               next_logits.prefetch(line, i, 1);
             }
-            exp_sum_slot.add(tile, line, exp_sum.merged());
+            amax_slot.add(tile, line, amax.merged());
           }
         }
       });
-      exp_sum_slot.finish(panel);
+      amax_slot.finish(panel);
+
+      // Pass 2.
+      panel.pass({.folds = true, .begins = 7, .ends = 64}, [&](Tile& tile) {
+        while (tile.next()) {
+          const auto logits_tile = logits_tensor.input(tile);
+          const auto next_logits = logits_tensor.ahead(tile, true);
+          for (const Line line : tile) {
+            const auto logits_at = logits_tile[line];
+            Partial<Sum<Float>, Float, 4> sum;
+            const Amax<Float> amax = amax_slot[line.row];
+            const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
+              const Float logits = logits_at.load(i);
+              sum.add(i, math::exp(logits - amax.result()));
+            };
+            int64_t i = 0;
+            if constexpr (layout.unrolls()) {
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0});
+                element(Whole{i + 1, 1});
+                element(Whole{i + 2, 2});
+                element(Whole{i + 3, 3});
+                next_logits.prefetch(line, i, 4);
+              }
+            }
+            for (; i < line.vectors; ++i) {
+              element(line[i]);
+              next_logits.prefetch(line, i, 1);
+            }
+            sum_slot.add(tile, line, sum.merged());
+          }
+        }
+      });
+      sum_slot.finish(panel);
       for (const Rows rows : panel) {
         const bool has_saved_1 = saved_1_tensor.present();
         const Bool flag = launch.uniforms[0].integer != 0;
         const bool has_saved_2 = saved_2_tensor.present();
-        const ExpSum<Float> exp_sum = exp_sum_slot[rows];
+        const Amax<Float> amax = amax_slot[rows];
+        const Sum<Float> sum = sum_slot[rows];
+        const Bool condition = math::isinf(amax.result());
+        const Float chosen = math::where(condition, math::exp(amax.result()), sum.result());
         if (has_saved_1) {
-          const Float chosen = math::where(math::bitwise_and(math::isinf(exp_sum.top), flag),
-                                           Float(kNan), exp_sum.weight);
-          saved_1_tensor.store(rows, chosen);
+          const Float chosen_2 =
+              math::where(math::bitwise_and(condition, flag), Float(kNan), chosen);
+          saved_1_tensor.store(rows, chosen_2);
         }
         if (has_saved_2) {
-          saved_2_tensor.store(rows, exp_sum.top);
+          saved_2_tensor.store(rows, amax.result());
         }
-        temporary_0_tensor.store(rows, exp_sum.top);
-        temporary_1_tensor.store(rows, exp_sum.weight);
+        temporary_0_tensor.store(rows, amax.result());
+        temporary_1_tensor.store(rows, chosen);
       }
     }
   });

@@ -152,7 +152,9 @@ void forward_0(const Launch& launch) {
         const Sum<Float> sum = sum_slot_2[rows];
         const Sum<Float> sum_2 = sum_slot_3[rows];
         const Float quotient = sum.result() / size_D;
-        const Float chosen = math::where(math::isfinite(quotient), quotient, Float(0.0));
+        const Bool condition =
+            math::bitwise_and(math::isfinite(quotient), sum_2.result() <= size_D * div * div);
+        const Float chosen = math::where(condition, quotient, Float(0.0));
         const Float maximum = math::maximum(sum_2.result() - sum.result() * chosen, Float(0.0));
         const Float chosen_2 = math::where(math::isinf(sum_2.result()), sum_2.result(), maximum);
         const Float invstd = math::rsqrt(chosen_2 / constant + eps);

@@ -12,7 +12,6 @@ import generated
 from runtime import instances
 
 INF, NAN = math.inf, math.nan
-# The CPU takes the fused form only where no later pass reads the row again.
 OPS = """
 - func: folds::moments(Tensor x) -> (Tensor variance, Tensor centre)
   tensors: {x: "float[N, D]"}

@@ -139,7 +139,7 @@ def test_a_kernel_that_no_case_reaches_fails(sound):
     subject = Subject(import_directory(sound), "pick")
     kernels = (*subject.hints.kernels, "forward_9<float>")
     subject.hints = subject.hints._replace(kernels=kernels)
-    with pytest.raises(AssertionError, match=r"reaches the kernels \['forward_9 rows"):
+    with pytest.raises(AssertionError, match=r"reaches the kernels \['forward_9<"):
         values.every_kernel_runs(subject, Backend("emulated"))
 
 

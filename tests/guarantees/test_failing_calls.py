@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from guarantee_support import allocations, real, resident_bytes
 from torch_peers import CASES, calls, function_of
 
 import codegen
+import runtime
 
 OPS = [case for case in CASES if "-" not in case]
 
@@ -162,6 +164,9 @@ def test_a_failing_call_leaves_its_arguments_as_they_were(ops, examples, backend
         assert [(t.tolist(), t._version) for t in tensors] == before
 
 
+@pytest.mark.parametrize(
+    "backend", [nullcontext, runtime.emulate], ids=["cpu", "emulated"]
+)
 def test_a_thousand_failing_calls_leak_nothing(ops, examples, backend):
     failing = failing_calls(ops, examples)
     tensors = [a for call in failing for a in call if torch.is_tensor(a)]
@@ -179,7 +184,9 @@ def test_a_thousand_failing_calls_leak_nothing(ops, examples, backend):
 
     def fail_each(times):
         for call in failing * times:
-            fail(*call)
+            # An open report would keep the launches that come before the failing one.
+            with backend():
+                fail(*call)
 
     fail_each(10)
     counts = use_counts()

@@ -68,6 +68,23 @@ struct Unchecked {
   OPMILL_INLINE operator int64_t() const { return value; }
 };
 
+template <class Indexed, class V, Dtype kDtype>
+struct Pinned {
+  const Indexed& indexed;
+  Int index;
+  // Where the line starts, if it is contiguous; else null.
+  const char* data;
+
+  template <class Vector>
+  OPMILL_INLINE V load(Vector i) const {
+    if constexpr (kDtype != kAnyDtype) {
+      if (__builtin_expect(data != nullptr, true))
+        return load_first<V, kDtype>(data + i.number * indexed.view.step, i.lanes);
+    }
+    return indexed.load(i, index);
+  }
+};
+
 // An indexed operand in a tile, along a line, or in a vector of rows.
 template <class V, Dtype kDtype, Stride kStride>
 struct Indexed {
@@ -112,6 +129,12 @@ struct Indexed {
   template <class Vector, class Second, class... Rest>
   OPMILL_INLINE V load(Vector i, int64_t index, Second second, Rest... rest) const {
     return load(i, Int(index), second, rest...);
+  }
+
+  // For a line whose index stays the same. If all lanes share it, the loads are plain ones.
+  OPMILL_INLINE Pinned<Indexed, V, kDtype> pinned(Int index) const {
+    const bool is_plain = kStride == Stride::One && is_same(index) && contains(index[0]);
+    return {*this, index, is_plain ? view.data + index[0] * index_step : nullptr};
   }
 
   // A serial loop asks once whether it can load without asking: from the packed copy, or one

@@ -64,7 +64,7 @@ struct Partial {
   }
   template <class... Inputs>
   OPMILL_INLINE void add(Masked i, Inputs... all) {
-    fold.add_if(i.live(), all...);
+    __builtin_expect(i.lanes == kLanes, true) ? fold.add(all...) : fold.add_if(i.live(), all...);
   }
 
   OPMILL_INLINE Fold merged() {
