@@ -103,7 +103,7 @@ def test_fuse_folds_finds_its_patterns_and_no_others(formula, fused):
 
 @pytest.mark.parametrize(
     ("formula", "passes", "in_cache"),
-    [("var(x, D)", 1, None), ("logsumexp(x, D)", 1, None), ("softmax(x, D)", 2, 3)],
+    [("var(x, D)", 1, None), ("logsumexp(x, D)", 1, 2), ("softmax(x, D)", 2, 3)],
 )
 def test_a_fused_fold_takes_one_pass(formula, passes, in_cache):
     (stage,) = plan(formula).paths[0].forward.stages
