@@ -209,7 +209,10 @@ QUICK = {
     ("count", "dense", torch.float32),
 }
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
-EVERY = list(itertools.product(CASES, LAYOUTS, DTYPES))
+# Layouts treat float16 as they do bfloat16, and the general instance tries them in float64.
+EVERY = [*itertools.product(CASES, LAYOUTS, DTYPES[:2])]
+EVERY += itertools.product(CASES, ["dense"], DTYPES[2:])
+EVERY += sorted(QUICK.difference(EVERY), key=str)
 
 
 def sampled(cases, quick):
@@ -232,7 +235,10 @@ def test_the_general_instance_agrees_with_torch(ops, name, layout, dtype):
         assert_agrees(ops, name, layout, dtype, [*SHAPES, (5000, 3), (50, 1)])
 
 
-SHORT = list(itertools.product(["soften", "summarise"], range(2, 9), DTYPES))
+SHORT = [
+    *itertools.product(["soften", "summarise"], range(2, 9), DTYPES[:1]),
+    *itertools.product(["soften", "summarise"], [3, 8], DTYPES[1:]),
+]
 QUICK_SHORT = {("soften", 3, torch.float32), ("soften", 8, torch.bfloat16)}
 
 

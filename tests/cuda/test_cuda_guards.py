@@ -9,6 +9,7 @@ from cuda_support import assert_rounded_once, check, forward, mask, real
 
 import runtime
 from runtime import instances
+from runtime.build.cache import file_digest
 
 DTYPES = [torch.float32, torch.float16]
 
@@ -43,6 +44,8 @@ def planted(home, cap, tmp_path, monkeypatch):
         try:
             with monkeypatch.context() as patch, instances.override(cap):
                 patch.setattr(native, "csrc", kernels.parent)
+                patch.setattr(native, "_digests", {kernels: file_digest(kernels)})
+                patch.setattr(native, "_instances", {})
                 native.load_emulated(name)
                 yield
         finally:

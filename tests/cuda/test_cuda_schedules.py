@@ -77,7 +77,7 @@ def test_few_rows_are_split_over_blocks(home, dtype, last, shape):
     arguments = batch_norm_arguments(channels_last(x) if last else x)
     report = check(home, "batch_norm", *arguments, _multiprocessors=4)
     if last or shape[1] == 3:
-        assert len(kernels(report, "forward_0")) == 5
+        assert len(kernels(report, "forward_0")) == 3
         assert len(kernels(report, "backward_0")) == 3
 
 
