@@ -100,23 +100,30 @@ ARGMAX = _locating("argmax", "lowest", ">")
 ARGMIN = _locating("argmin", "highest", "<")
 
 # Welford's variance, with Chan's rule for two parts. Equal elements never move the mean, so
-# a constant row deviates from it by exactly 0.
+# a constant row deviates from it by exactly 0. `rest` is what rounding took from the mean:
+# without it, the variance would lose a digit for each that the mean has over the spread.
 MOMENTS = Fold(
     "moments",
-    identity={"count": "0", "mean": "0", "squares": "0"},
+    identity={"count": "0", "mean": "0", "rest": "0", "squares": "0"},
     lift={
         "count": "n",
         "mean": "sum(x) / n",
-        "squares": "sum((x - mean) * (x - mean))",
+        "gaps": "sum(x - mean)",
+        "rest": "gaps / n",
+        "about": "sum((x - mean) * (x - mean))",
+        "squares": "where(isinf(about), about, about - gaps * rest)",
     },
     combine={
         "count": "a_count + b_count",
         "share": "b_count / maximum(count, 1)",
-        "gap": "b_mean - a_mean",
-        "moved": "gap * share",
+        "start": "where(a_count == 0, b_mean, a_mean)",
+        "start_rest": "where(a_count == 0, b_rest, a_rest)",
+        "gap": "(b_mean - start) + (b_rest - start_rest)",
+        "moved": "gap * share + start_rest",
         "blend": "a_mean * (1 - share) + b_mean * share",
-        "mean": "where(isfinite(gap), a_mean + moved, blend)",
-        "squares": "a_squares + b_squares + moved * a_count * gap",
+        "mean": "where(isfinite(gap), start + moved, blend)",
+        "rest": "where(isfinite(gap), moved - (mean - start), 0)",
+        "squares": "a_squares + b_squares + gap * share * a_count * gap",
     },
     replaces={"sum((x - sum(x) / n) * (x - sum(x) / n))": "squares"},
     takes_over={"sum(x) / n": "where(n > 0, mean, nan)"},

@@ -21,6 +21,7 @@ struct Moments {
 
   Float count = Float(0.0);
   Float mean = Float(0.0);
+  Float rest = Float(0.0);
   Float squares = Float(0.0);
 
   OPMILL_INLINE void add(Float x) { add_all<1>({x}); }
@@ -30,13 +31,21 @@ struct Moments {
         pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return xs[i]; },
                          [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
     const Float new_mean = batch_total / Float(Real(kCount));
-    const Float new_squares = pairwise<kCount>(
+    const Float gaps = pairwise<kCount>(
         [&](int i) OPMILL_INLINE_LAMBDA {
           const Float difference = xs[i] - new_mean;
-          return difference * difference;
+          return difference;
         },
         [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
-    merge({Float(Real(kCount)), new_mean, new_squares});
+    const Float new_rest = gaps / Float(Real(kCount));
+    const Float about = pairwise<kCount>(
+        [&](int i) OPMILL_INLINE_LAMBDA {
+          const Float difference_2 = xs[i] - new_mean;
+          return difference_2 * difference_2;
+        },
+        [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
+    const Float new_squares = math::where(math::isinf(about), about, about - gaps * new_rest);
+    merge({Float(Real(kCount)), new_mean, new_rest, new_squares});
   }
   template <class... Inputs>
   OPMILL_INLINE void add_if(Bool live, Inputs... inputs) {
@@ -44,22 +53,30 @@ struct Moments {
     next.add(inputs...);
     count = math::where(live, next.count, count);
     mean = math::where(live, next.mean, mean);
+    rest = math::where(live, next.rest, rest);
     squares = math::where(live, next.squares, squares);
   }
   OPMILL_INLINE void merge(const Moments& other) {
     const Float new_count = count + other.count;
     const Float share = other.count / math::maximum(new_count, Float(1.0));
-    const Float gap = other.mean - mean;
-    const Float moved = gap * share;
+    const Bool condition = count == Float(0.0);
+    const Float start = math::where(condition, other.mean, mean);
+    const Float start_rest = math::where(condition, other.rest, rest);
+    const Float gap = other.mean - start + (other.rest - start_rest);
+    const Float product = gap * share;
+    const Float moved = product + start_rest;
     const Float blend = mean * (Float(1.0) - share) + other.mean * share;
-    const Float new_mean = math::where(math::isfinite(gap), mean + moved, blend);
-    const Float new_squares = squares + other.squares + moved * count * gap;
-    *this = {new_count, new_mean, new_squares};
+    const Bool condition_2 = math::isfinite(gap);
+    const Float new_mean = math::where(condition_2, start + moved, blend);
+    const Float new_rest = math::where(condition_2, moved - (new_mean - start), Float(0.0));
+    const Float new_squares = squares + other.squares + product * count * gap;
+    *this = {new_count, new_mean, new_rest, new_squares};
   }
   template <class Other, class Change>
   OPMILL_INLINE void assign(const Other& from, Change change) {
     count = change(from.count);
     mean = change(from.mean);
+    rest = change(from.rest);
     squares = change(from.squares);
   }
 };

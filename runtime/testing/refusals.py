@@ -69,7 +69,8 @@ def require_refusal(
         expected, IndexError
     ):
         raise AssertionError(f"{where}: expected {expected!r}") from error
-    if not from_values and not str(error).startswith(str(expected)):
+    # With no tensor to dispatch on, torch may refuse the call before the op sees it.
+    if tensors and not from_values and not str(error).startswith(str(expected)):
         raise AssertionError(f"{where}: a fake tensor gets {expected!r}") from error
     for word in (subject.op.overload_name().partition(".")[0], *words):
         if word not in str(error):

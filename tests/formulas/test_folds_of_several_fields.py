@@ -58,8 +58,7 @@ def test_a_variance_far_from_zero_does_not_cancel(ops, length):
     for x in layouts(torch.randn(20, length) + 1000):
         variance, centre = ops.moments(x)
         exact = torch.var_mean(x.double(), 1, correction=0)
-        # The running mean is rounded to 3e-5 of the deviation. A sum of squares is 10% off.
-        torch.testing.assert_close(variance.double(), exact[0], rtol=2e-4, atol=0)
+        torch.testing.assert_close(variance.double(), exact[0], rtol=2e-6, atol=0)
         torch.testing.assert_close(centre.double(), exact[1], rtol=3e-7, atol=0)
 
 

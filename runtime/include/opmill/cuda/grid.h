@@ -136,7 +136,8 @@ OPMILL_HOST void split(Grid& grid, const Launch& launch, const Shape& shape, int
   const int64_t processors = multiprocessors(), blocks = grid.blocks_per_part.value;
   const bool is_large = launch.rows * launch.length / processors >= tuning::kElementsWorthSplitting;
   if (blocks < processors && (is_large || packs > tuning::kLoadWorthSplitting * usual_packs)) {
-    parts = larger(parts, ceil_div(processors * tuning::kBlocksPerMultiprocessor, blocks));
+    const int64_t filling = ceil_div(processors * tuning::kBlocksPerMultiprocessor, blocks);
+    parts = larger(parts, smaller(filling, ceil_div(packs * shape.width, tuning::kFewestElements)));
   }
   grid.packs_per_part = ceil_div(packs, parts) * grid.threads_per_row;
 }

@@ -33,6 +33,8 @@ constexpr int kBlocksPerMultiprocessor = 4;
 // if each would get this many elements, or if a thread has this many times its usual packs.
 constexpr int kElementsWorthSplitting = 4096;
 constexpr int kLoadWorthSplitting = 4;
+// Each thread still takes this many elements, so that the saved folds stay small beside the input.
+constexpr int kFewestElements = 4;
 
 // A select has at most this many blocks, and a counter for each.
 constexpr int kSelectParts = 16384;
