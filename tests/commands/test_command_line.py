@@ -19,6 +19,7 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+@pytest.mark.full
 def test_a_read_only_install_builds_and_tests_beside_the_users_folders(
     project, python, snapshot, tmp_path
 ):

@@ -52,6 +52,7 @@ def test_a_mistake_leaves_the_loaded_op_working(project):
     assert torch.ops.commands.scale(X).item() == 6
 
 
+@pytest.mark.full
 def test_an_edit_of_the_signature_or_of_a_hand_written_source_is_loaded(project):
     codegen.load("ops.yaml")
     edit(project / "ops.yaml", ", float by=2", "")

@@ -284,6 +284,4 @@ def test_a_long_sum_does_not_drift(ops, specialised, threads, layout):
     x = LAYOUTS[layout][0](torch.full((16, 400_001), 0.1, dtype=dtype))
     total = ops.summarise(x, torch.full((16,), -1))[0]
     error = total.double() / (400_001 * x[0, 0].double()) - 1
-    # Across rows a chain has 128 terms. One of 400,001 would be 30,000 roundings off.
-    roundings = {"dense": 4, "transposed": 16}[layout]
-    assert error.abs().max() <= roundings * torch.finfo(dtype).eps
+    assert error.abs().max() <= 4 * torch.finfo(dtype).eps

@@ -17,6 +17,7 @@ def test_the_examples_pass_their_generated_tests(file, tmp_path):
     assert passed(run_pytest(package / "tests", *EAGER, cwd=tmp_path)) > 10
 
 
+@pytest.mark.full
 def test_unusual_ops_raise_no_false_alarm(tmp_path):
     file = ROOT / "tests" / "generated_tests" / "unusual_ops.yaml"
     package = generate(file, tmp_path / "ops")

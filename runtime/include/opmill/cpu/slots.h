@@ -65,6 +65,11 @@ struct Partial {
   template <class... Inputs>
   OPMILL_INLINE void add(Masked i, Inputs... all) {
     __builtin_expect(i.lanes == kLanes, true) ? fold.add(all...) : fold.add_if(i.live(), all...);
+    // This loop is not unrolled, so its chain is cut short instead.
+    if (__builtin_expect(i.number % tuning::kChainedVectors == tuning::kChainedVectors - 1, false)) {
+      second.merge(fold);
+      fold = Fold(), chained_ = true;
+    }
   }
 
   OPMILL_INLINE Fold merged() {

@@ -11,6 +11,8 @@ constexpr int64_t kStagedVectors = 256;
 constexpr int64_t kPackedVectors = 2048;
 // A lane folds this many values one after the other. Such parts are then merged in pairs.
 constexpr int64_t kFoldedVectors = 128;
+// The same within such a part, in a loop that is not unrolled.
+constexpr int64_t kChainedVectors = 16;
 // The inputs that a costly fold takes at once. A power of two, so that equal ones sum exactly.
 constexpr int kBatchedVectors = 16;
 // Rows that go through their passes together read no more than this, so they stay in L1.
