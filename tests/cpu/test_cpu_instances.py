@@ -144,7 +144,8 @@ CASES = {
     "soften": (lambda d: (d.numbers(),), soften, 0),
     "normalise": (
         lambda d: (d.numbers(), d.numbers(d.width)),
-        lambda x, weight: F.layer_norm(x, weight.shape, weight, eps=1),
+        # The gradient of a broadcast is summed in pairs; that of layer_norm's weight is not.
+        lambda x, weight: F.layer_norm(x, weight.shape, eps=1) * weight,
         2,
     ),
     "add_rows": (
