@@ -96,7 +96,9 @@ constexpr int packs_in_flight(const Key& key, int width) {
   if (across) packs = smaller(packs, tuning::kPacksAcross);
   int words = 0;
   Stage::Held::each([&](int n) { words += (width * item_size(key.operands[n].dtype) + 3) / 4; });
-  while (packs > 1 && packs * words > tuning::kHeldWords) packs /= 2;
+  // Doubles and 64-bit offsets together leave fewer registers.
+  const int budget = key.wide && !key.fits_32_bits ? tuning::kHeldWords / 2 : tuning::kHeldWords;
+  while (packs > 1 && packs * words > budget) packs /= 2;
   return key.length == 0 || across ? packs : smaller(packs, key.length / width);
 }
 
