@@ -52,9 +52,13 @@ def test_a_split_row_is_read_to_its_end(home, cap, size):
     assert sweep.reads["x"].bytes == part + (size - 1) % part + 1
 
 
-def test_a_select_of_more_than_2_to_the_31_needs_little_scratch(home):
-    """The whole grid runs: the last block's place depends on all the others."""
-    last = torch.arange(32769).view(1, -1) == 32768
+@pytest.mark.parametrize("cap", [64], indirect=True)
+def test_a_select_of_more_than_2_to_the_31_needs_little_scratch(home, cap):
+    """The whole grid runs: the last block's place depends on all the others.
+
+    Without packs, it would take the emulator eight times as many scans.
+    """
+    last = torch.arange(32776).view(1, -1) == 32775
     x = torch.arange(65536, dtype=torch.int32)
     found, report = forward(home, "masked_select", x.view(-1, 1), last)
     assert torch.equal(found, x)

@@ -117,6 +117,8 @@ KERNELS = """
 #include <ATen/core/dispatch/Dispatcher.h>
 void clear_cpu(at::Tensor& x) { x.mutable_data_ptr<float>()[0] = 0; }
 at::Tensor call_tick_cpu(const at::Tensor& x) {
+  // As in a C++ program. Inside a kernel, torch counts no write, not even its own ops'.
+  const c10::impl::ForceDispatchKeyGuard outside(c10::default_included_set, c10::default_excluded_set);
   at::Tensor written = x;
   c10::Dispatcher::singleton().findSchemaOrThrow("written::tick", "")
       .typed<void(at::Tensor&)>().call(written);
