@@ -124,10 +124,10 @@ def test_select_keeps_row_major_order(home, dtype, shapes):
 
 
 def test_select_scans_more_parts_than_a_block_has_threads(home):
-    x = torch.arange(300 * 256)
+    x = torch.arange(600 * 256)
     chosen = mask(len(x))
     found, report = forward(home, "masked_select", x, chosen)
-    assert report.launches[0].grid[0] == 300
+    assert report.launches[0].grid[0] in (300, 600)  # With packs of two, and without.
     assert torch.equal(found, x[chosen])
 
 

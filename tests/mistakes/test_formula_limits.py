@@ -62,7 +62,6 @@ SLOW = {
         "t = u = x\n" + "t = t, t\nu = u, u\n" * 99 + "if flag:\n  t = u\nx"
     ),
     "conjunction": op(f"x if {' and '.join(f'n>{k}' for k in range(1500))} else -x"),
-    "statements": op(lines("x=x*x+1", 2400)),
     "stages": op(lines("x=x-sum(x,D)\nx=x-sum(x,N)", 600)),
     "nested gathers": op(lines("x=gather(x,D,arange(D)+1,fill=0)", 500)),
 }
@@ -70,6 +69,8 @@ CASES = [pytest.param(*case, id=name) for name, case in PAST.items()] + [
     pytest.param(text, limits.STEPS, id=name, marks=pytest.mark.full)
     for name, text in SLOW.items()
 ]
+STATEMENTS = op(lines("x=x*x+1", 2400)), limits.OPERATIONS
+CASES.append(pytest.param(*STATEMENTS, id="statements", marks=pytest.mark.full))
 
 
 @pytest.mark.parametrize(("text", "limit"), CASES)
