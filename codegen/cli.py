@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -156,19 +157,35 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"`{text}` is not a number from 0 to 3600")
 
 
+def _add_list_option(
+    command: argparse.ArgumentParser,
+    flag: str,
+    known: Sequence[str],
+    default: Sequence[str],
+    what: str,
+) -> None:
+    about = f"{what} (default: {','.join(default) or 'all'})"
+    names = _names(*known)
+    command.add_argument(flag, type=names, default=default, metavar="A,B", help=about)
+
+
+def add_case_options(command: argparse.ArgumentParser, modes: str) -> None:
+    """Those that choose a benchmark's cases. `modes` is the help of `--mode`."""
+    about = "shapes and peers of your own"
+    command.add_argument("--cases", type=Path, metavar="FILE", help=about)
+    option = partial(_add_list_option, command)
+    option("--op", (), (), "the ops to time")
+    option("--size", (), (), "cache, memory, or the sizes of --cases")
+    option("--dtype", FLOATS, ("float32", "bfloat16"), "the dtypes")
+    option("--mode", MODES, MODES, modes)
+
+
 def _add_bench_options(command: argparse.ArgumentParser) -> None:
+    add_case_options(command, "backward includes the forward")
+    about = "whom to compare with, or none"
+    _add_list_option(command, "--peers", (*PEER_KINDS, "none"), PEER_KINDS, about)
     option = command.add_argument
-    option("--cases", type=Path, metavar="FILE", help="shapes and peers of your own")
     option("--device", default="cpu", help="cpu (default), cuda or cuda:N")
-    for flag, known, default, what in (
-        ("--op", (), (), "the ops to time"),
-        ("--size", (), (), "cache, memory, or the sizes of --cases"),
-        ("--dtype", FLOATS, ("float32", "bfloat16"), "the dtypes"),
-        ("--mode", MODES, MODES, "backward includes the forward"),
-        ("--peers", (*PEER_KINDS, "none"), PEER_KINDS, "whom to compare with, or none"),
-    ):
-        about = f"{what} (default: {','.join(default) or 'all'})"
-        option(flag, type=_names(*known), default=default, metavar="A,B", help=about)
     about = "timing for each contender of each case (default: 0.3)"
     option("--seconds", type=_seconds, default=0.3, help=about)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -14,14 +13,11 @@ import torch
 import torch.compiler.config
 
 from codegen.bench import report
-from codegen.bench.cases import read_cases
-from codegen.bench.default_cases import default_cases
 from codegen.bench.model import BenchError, Case, Result, Settings
+from codegen.bench.selection import arguments_by_dtype, choose_cases
 from codegen.bench.trial import run_trial
-from codegen.errors import suggestion
 from codegen.loading import load
 from runtime.build.cache import write_atomically
-from runtime.testing.subject import Subject
 
 
 def bench(file: Path, cases_file: Path | None, out: Path, settings: Settings) -> bool:
@@ -30,8 +26,7 @@ def bench(file: Path, cases_file: Path | None, out: Path, settings: Settings) ->
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     device = _device(settings.device)
     package = load(file)
-    _require_known("op", settings.ops, list(package._OPS), file)
-    cases = _cases(package, cases_file, settings)
+    cases = choose_cases(package, file, cases_file, settings.ops, settings.sizes)
     out.mkdir(parents=True, exist_ok=True)
 
     table = report.Table([case.op for case in cases], [case.size for case in cases])
@@ -81,50 +76,11 @@ def _device(name: str) -> torch.device:
     return device
 
 
-def _require_known(
-    what: str, names: Sequence[str], known: Sequence[str], file: Path | str
-) -> None:
-    for name in names:
-        if name not in known:
-            listed = ", ".join(dict.fromkeys(known))
-            hint = suggestion(name, known) or f"; it has {listed or 'none'}"
-            raise BenchError(f"{file} has no {what} `{name}`{hint}")
-
-
-def _cases(package: ModuleType, file: Path | None, settings: Settings) -> list[Case]:
-    ops = package._OPS
-    if file:
-        cases = read_cases(file, ops)
-        _require_known("case for the op", settings.ops, [c.op for c in cases], file)
-    else:
-        callable_ops = [op for op in ops.values() if op.calling != "unboxed"]
-        cases = [c for op in callable_ops for c in default_cases(package, op.name)]
-    _require_known("size", settings.sizes, [c.size for c in cases], file or "bench")
-    chosen = []
-    for case in cases:
-        if case.op in (settings.ops or ops) and case.size in (
-            settings.sizes or [case.size]
-        ):
-            if reference := Subject(package, case.op).hints.reference:
-                case = replace(case, peers={"torch": reference, **case.peers})
-            chosen.append(case)
-    if not chosen:
-        raise BenchError("there is no case to run")
-    return chosen
-
-
 def _results(package: ModuleType, case: Case, settings: Settings) -> Iterator[Result]:
-    seen = set()
-    for dtype in settings.dtypes:
-        torch.manual_seed(0)
-        values = case.arguments(getattr(torch, dtype), torch.device(settings.device))
-        # An op on integers alone is the same in every float dtype.
-        dtypes = tuple(value.dtype for value in values if torch.is_tensor(value))
-        if dtypes and dtypes not in seen:
-            seen.add(dtypes)
-            for mode in settings.modes:
-                if result := run_trial(package, case, values, mode, settings):
-                    yield result
+    for values in arguments_by_dtype(case, settings.dtypes, settings.device):
+        for mode in settings.modes:
+            if result := run_trial(package, case, values, mode, settings):
+                yield result
 
 
 def _draw(results: Sequence[Result], device: torch.device, picture: Path) -> None:

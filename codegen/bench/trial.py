@@ -35,15 +35,24 @@ class Trial:
         pairs = zip(self.op.arguments, self.values)
         return {a.name: value for a, value in pairs if isinstance(value, Tensor)}
 
-    def draw_grads(self, function: Function) -> None:
-        for place, result in enumerate(_listed(function(*self._own_values()))):
+    @property
+    def dtype(self) -> torch.dtype:
+        """What the case is listed under: its first float's, or else its first tensor's."""
+        dtypes = [tensor.dtype for tensor in self.tensors.values()]
+        return next((d for d in dtypes if d.is_floating_point), dtypes[0])
+
+    def draw_grads(self, function: Function) -> Sequence[Tensor]:
+        """Returns the results of the call that it makes."""
+        results = _listed(function(*self._own_values()))
+        for place, result in enumerate(results):
             if result.requires_grad:
                 self.grads[place] = torch.randn_like(result)
+        return results
 
     def runner(self, function: Function) -> measure.Run:
         values = self.values
         if self.grads:
-            return lambda: self._gradients(function(*values))
+            return lambda: self.gradients(function(*values))
         return lambda: function(*values)
 
     def outcome(self, function: Function) -> dict[str, Tensor]:
@@ -56,7 +65,7 @@ class Trial:
             if argument.written and value is not None:
                 found[f"the new `{argument.name}`"] = value
         if self.grads:
-            for name, gradient in zip(self.leaves, self._gradients(results)):
+            for name, gradient in zip(self.leaves, self.gradients(results)):
                 if gradient is not None:
                     found[f"the gradient of `{name}`"] = gradient
         return {name: tensor.detach() for name, tensor in found.items()}
@@ -67,11 +76,7 @@ class Trial:
         rest = [*outcome.values(), *self.grads.values()]
         return read * (2 if self.grads else 1) + sum(map(measure.tensor_bytes, rest))
 
-    def _own_values(self) -> list[Any]:
-        pairs = zip(self.op.arguments, self.values)
-        return [v.clone() if a.written and v is not None else v for a, v in pairs]
-
-    def _gradients(self, results: Any) -> Sequence[Tensor | None]:
+    def gradients(self, results: Any) -> Sequence[Tensor | None]:
         listed = _listed(results)
         return torch.autograd.grad(
             [listed[place] for place in self.grads],
@@ -79,6 +84,10 @@ class Trial:
             list(self.grads.values()),
             allow_unused=True,
         )
+
+    def _own_values(self) -> list[Any]:
+        pairs = zip(self.op.arguments, self.values)
+        return [v.clone() if a.written and v is not None else v for a, v in pairs]
 
 
 def _listed(results: Any) -> Sequence[Tensor]:
@@ -138,9 +147,7 @@ def run_trial(
         expected = trial.outcome(ours)
     except (RuntimeError, IndexError, TypeError) as error:
         raise BenchError(_first_line(error)) from None
-    dtypes = [tensor.dtype for tensor in trial.tensors.values()]
-    dtype = next((d for d in dtypes if d.is_floating_point), dtypes[0])
-    allowed = agreement.tolerance(dtype)
+    allowed = agreement.tolerance(trial.dtype)
 
     functions, skipped = {OURS: ours}, {}
     for name, peer in _peers(package, case, settings.peers).items():
@@ -174,7 +181,7 @@ def run_trial(
         size=case.size,
         name=case.name,
         shapes={name: list(tensor.shape) for name, tensor in trial.tensors.items()},
-        dtype=str(dtype).removeprefix("torch."),
+        dtype=str(trial.dtype).removeprefix("torch."),
         mode=mode,
         times={name: times[name] for name in runs},
         skipped=skipped,
