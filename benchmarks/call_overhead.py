@@ -25,6 +25,8 @@ def main() -> None:
     for requires_grad in (False, True):
         gate, up = (torch.randn(8, requires_grad=requires_grad) for _ in range(2))
         runs = {name: partial(call, gate, up) for name, call in functions.items()}
+        for run in runs.values():
+            run()  # A first call compiles its instance.
         times = interleaved(runs, device, seconds=1)
         print(f"\nrequires_grad={requires_grad}")
         for name, timing in times.items():
