@@ -96,7 +96,9 @@ class StepWriter(Body):
         self.remembered: dict[int, Local] = {}
         self.column_sums: dict[int, Local] = {}
         self.prefetched: list[Local] = []
-        self.pinned: dict[Node, Local] = {}
+        self.pinned: dict[tuple[int, str], Local] = {}
+        # The operands that are read by whole rows, each with the slot of its index.
+        self.gathered: dict[Node, tuple[Use, Variable]] = {}
         # In an interchanged scatter: the statements that find the index, and what they use.
         self.finding: list[str] = []
         self.finding_uses: list[Use] = []
@@ -135,6 +137,14 @@ class StepWriter(Body):
             wishes = (f"{_label(operand)}_{place}" for place in ("tile", "at"))
             self.uses[number] = Use(tensor, way, *map(self.identifiers.new, wishes))
         return self.uses[number].in_line
+
+    def _pin(self, number: int, index: str) -> str:
+        """The variable that reaches the operand at an index that a line keeps."""
+        if (number, index) not in self.pinned:
+            wish = f"{_label(self.stage.operands[number])}_row"
+            source = f"{self._reach(number)}.pinned({index})"
+            self.pinned[number, index] = self._local(wish, "auto", source)
+        return self.pinned[number, index].name
 
     def _uniform(self, node: Uniform, type: str) -> str:
         uniform = self.stage.uniforms[node.number]
@@ -194,11 +204,10 @@ class StepWriter(Body):
         if access == "take":
             return "selected"
         if self.is_pass and node in self.schedule.pinned:
-            if node not in self.pinned:
-                wish = f"{_label(self.stage.operands[node.number])}_row"
-                source = f"{self._reach(node.number)}.pinned({indices[0]})"
-                self.pinned[node] = self._local(wish, "auto", source)
-            return f"{self.pinned[node].name}.load(i)"
+            row, (index,) = self._pin(node.number, indices[0]), node.args
+            assert isinstance(index, SlotValue)
+            self.gathered[node] = self.uses[node.number], self.outer.slots[index.number]
+            return f"{row}.load(i)"
         method = f"load_{way}" if (way := self._walk(node)) else "load"
         method = "positions" if access == "position" and not self.is_pass else method
         arguments = ", ".join([self.vector, *indices])
@@ -249,6 +258,8 @@ class StepWriter(Body):
                 return f"{self.outer.slots[target].name}[rows] = {values[0]};"
             case "store":
                 return f"{self._reach(target)}.store({listed});"
+            case "scatter" if self.schedule.interchanged:
+                return f"{self._pin(target, self.index)}.add(i, {values[0]});"
             case "scatter":
                 return f"{self._reach(target)}.add({listed});"
             case "remember":

@@ -73,11 +73,11 @@ void forward_0(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 9}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto next_out = out_tensor.ahead(tile, false);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto next_out = out_tensor.ahead(tile, false);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
+            auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
@@ -114,11 +114,11 @@ void forward_0(const Launch& launch) {
       // Pass 2.
       panel.pass({.folds = true, .begins = 9, .ends = 34}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto next_out = out_tensor.ahead(tile, false);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto next_out = out_tensor.ahead(tile, false);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
+            auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float mu = mu_slot[line.row];
@@ -181,13 +181,13 @@ void forward_0(const Launch& launch) {
       // Pass 3.
       panel.pass({.begins = 34, .ends = 64}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto out_tile = out_tensor.output(tile);
-          const auto next_out = out_tensor.ahead(tile, true);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto out_tile = out_tensor.output(tile);
+          auto next_out = out_tensor.ahead(tile, true);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
-            const auto out_at = out_tile[line];
+            auto input_at = input_tile[line];
+            auto out_at = out_tile[line];
             const Float mu = mu_slot_2[line.row];
             const Float invstd = invstd_slot[line.row];
             const Float value = value_slot[line.row];
@@ -274,23 +274,23 @@ void forward_1(const Launch& launch) {
         const Float constant_3 = Real(launch.uniforms[5].real);
         const Float constant_4 = Real(launch.uniforms[6].real);
         while (tile.next()) {
-          const auto running_mean_tile = running_mean_tensor_2.input(tile);
-          const auto temporary_0_tile = temporary_0_tensor.input(tile);
-          const auto running_var_tile = running_var_tensor_2.input(tile);
-          const auto temporary_1_tile = temporary_1_tensor.input(tile);
-          const auto running_mean_tile_2 = running_mean_tensor.output(tile);
-          const auto running_var_tile_2 = running_var_tensor.output(tile);
-          const auto next_running_mean = running_mean_tensor_2.ahead(tile, true);
-          const auto next_running_var = running_var_tensor_2.ahead(tile, true);
-          const auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          const auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
+          auto running_mean_tile = running_mean_tensor_2.input(tile);
+          auto temporary_0_tile = temporary_0_tensor.input(tile);
+          auto running_var_tile = running_var_tensor_2.input(tile);
+          auto temporary_1_tile = temporary_1_tensor.input(tile);
+          auto running_mean_tile_2 = running_mean_tensor.output(tile);
+          auto running_var_tile_2 = running_var_tensor.output(tile);
+          auto next_running_mean = running_mean_tensor_2.ahead(tile, true);
+          auto next_running_var = running_var_tensor_2.ahead(tile, true);
+          auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
+          auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto running_mean_at = running_mean_tile[line];
-            const auto temporary_0_at = temporary_0_tile[line];
-            const auto running_var_at = running_var_tile[line];
-            const auto temporary_1_at = temporary_1_tile[line];
-            const auto running_mean_at_2 = running_mean_tile_2[line];
-            const auto running_var_at_2 = running_var_tile_2[line];
+            auto running_mean_at = running_mean_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
+            auto running_var_at = running_var_tile[line];
+            auto temporary_1_at = temporary_1_tile[line];
+            auto running_mean_at_2 = running_mean_tile_2[line];
+            auto running_var_at_2 = running_var_tile_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float running_mean = running_mean_at.load(i);
               const Float temporary_0 = temporary_0_at.load(i);
@@ -363,11 +363,11 @@ void forward_2(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 9}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto next_out = out_tensor.ahead(tile, false);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto next_out = out_tensor.ahead(tile, false);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
+            auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
@@ -404,11 +404,11 @@ void forward_2(const Launch& launch) {
       // Pass 2.
       panel.pass({.folds = true, .begins = 9, .ends = 34}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto next_out = out_tensor.ahead(tile, false);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto next_out = out_tensor.ahead(tile, false);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
+            auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float mu = mu_slot[line.row];
@@ -471,13 +471,13 @@ void forward_2(const Launch& launch) {
       // Pass 3.
       panel.pass({.begins = 34, .ends = 64}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto out_tile = out_tensor.output(tile);
-          const auto next_out = out_tensor.ahead(tile, true);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto out_tile = out_tensor.output(tile);
+          auto next_out = out_tensor.ahead(tile, true);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
-            const auto out_at = out_tile[line];
+            auto input_at = input_tile[line];
+            auto out_at = out_tile[line];
             const Float mu = mu_slot_2[line.row];
             const Float invstd = invstd_slot[line.row];
             const Float value = value_slot[line.row];
@@ -563,13 +563,13 @@ void forward_3(const Launch& launch) {
       }
       panel.pass({}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto out_tile = out_tensor.output(tile);
-          const auto next_out = out_tensor.ahead(tile, true);
-          const auto next_input = input_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto out_tile = out_tensor.output(tile);
+          auto next_out = out_tensor.ahead(tile, true);
+          auto next_input = input_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
-            const auto out_at = out_tile[line];
+            auto input_at = input_tile[line];
+            auto out_at = out_tile[line];
             const Float running_mean = running_mean_slot[line.row];
             const Float invstd = invstd_slot[line.row];
             const Float value = value_slot[line.row];
@@ -638,14 +638,14 @@ void backward_0(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 22}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto grad_out_tile = grad_out_tensor.input(tile);
-          const auto input_tile = input_tensor.input(tile);
-          const auto next_grad_input = grad_input_tensor.ahead(tile, false);
-          const auto next_input = input_tensor.ahead(tile, true);
-          const auto next_grad_out = grad_out_tensor.ahead(tile, true);
+          auto grad_out_tile = grad_out_tensor.input(tile);
+          auto input_tile = input_tensor.input(tile);
+          auto next_grad_input = grad_input_tensor.ahead(tile, false);
+          auto next_input = input_tensor.ahead(tile, true);
+          auto next_grad_out = grad_out_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_out_at = grad_out_tile[line];
-            const auto input_at = input_tile[line];
+            auto grad_out_at = grad_out_tile[line];
+            auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float mu = mu_slot[line.row];
@@ -703,16 +703,16 @@ void backward_0(const Launch& launch) {
         const bool has_grad_input = grad_input_tensor.present();
         const Bool has_grad_out = grad_out_tensor.present();
         while (tile.next()) {
-          const auto input_tile = input_tensor.input(tile);
-          const auto grad_out_tile = grad_out_tensor.input(tile);
-          const auto grad_input_tile = grad_input_tensor.output(tile);
-          const auto next_grad_input = grad_input_tensor.ahead(tile, true);
-          const auto next_input = input_tensor.ahead(tile, true);
-          const auto next_grad_out = grad_out_tensor.ahead(tile, true);
+          auto input_tile = input_tensor.input(tile);
+          auto grad_out_tile = grad_out_tensor.input(tile);
+          auto grad_input_tile = grad_input_tensor.output(tile);
+          auto next_grad_input = grad_input_tensor.ahead(tile, true);
+          auto next_input = input_tensor.ahead(tile, true);
+          auto next_grad_out = grad_out_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto input_at = input_tile[line];
-            const auto grad_out_at = grad_out_tile[line];
-            const auto grad_input_at = grad_input_tile[line];
+            auto input_at = input_tile[line];
+            auto grad_out_at = grad_out_tile[line];
+            auto grad_input_at = grad_input_tile[line];
             const Float div = div_slot[line.row];
             const Float mu = mu_slot[line.row];
             const Float value = value_slot[line.row];
@@ -813,16 +813,16 @@ void backward_1(const Launch& launch) {
         const bool has_grad_input = grad_input_tensor.present();
         const Bool has_grad_out = grad_out_tensor.present();
         while (tile.next()) {
-          const auto grad_out_tile = grad_out_tensor.input(tile);
-          const auto input_tile = input_tensor.input(tile);
-          const auto grad_input_tile = grad_input_tensor.output(tile);
-          const auto next_grad_input = grad_input_tensor.ahead(tile, true);
-          const auto next_input = input_tensor.ahead(tile, true);
-          const auto next_grad_out = grad_out_tensor.ahead(tile, true);
+          auto grad_out_tile = grad_out_tensor.input(tile);
+          auto input_tile = input_tensor.input(tile);
+          auto grad_input_tile = grad_input_tensor.output(tile);
+          auto next_grad_input = grad_input_tensor.ahead(tile, true);
+          auto next_input = input_tensor.ahead(tile, true);
+          auto next_grad_out = grad_out_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_out_at = grad_out_tile[line];
-            const auto input_at = input_tile[line];
-            const auto grad_input_at = grad_input_tile[line];
+            auto grad_out_at = grad_out_tile[line];
+            auto input_at = input_tile[line];
+            auto grad_input_at = grad_input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float running_mean = running_mean_slot[line.row];

@@ -55,15 +55,15 @@ void forward_0(const Launch& launch) {
     while (panel.next()) {
       panel.pass({}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto bias_tile = bias_tensor.input(tile);
-          const auto result_tile = result_tensor.output(tile);
-          const auto next_result = result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto bias_tile = bias_tensor.input(tile);
+          auto result_tile = result_tensor.output(tile);
+          auto next_result = result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto bias_at = bias_tile[line];
-            const auto result_at = result_tile[line];
+            auto self_at = self_tile[line];
+            auto bias_at = bias_tile[line];
+            auto result_at = result_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float bias = bias_at.load(i);
@@ -120,16 +120,16 @@ void backward_0(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 64}, [&](Tile& tile) {
         const bool has_grad_self = grad_self_tensor.present();
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto self_tile = self_tensor.input(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto self_tile = self_tensor.input(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto self_at = self_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto self_at = self_tile[line];
+            auto grad_self_at = grad_self_tile[line];
             Partial<Sum<Float>, Float, 2> sum_5;
             const Float bias = bias_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {

@@ -118,10 +118,10 @@ void forward_0(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 7}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto logits_tile = logits_tensor.input(tile);
-          const auto next_logits = logits_tensor.ahead(tile, true);
+          auto logits_tile = logits_tensor.input(tile);
+          auto next_logits = logits_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto logits_at = logits_tile[line];
+            auto logits_at = logits_tile[line];
             Partial<Amax<Float>, Float, 4> amax;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float logits = logits_at.load(i);
@@ -150,10 +150,10 @@ void forward_0(const Launch& launch) {
       // Pass 2.
       panel.pass({.folds = true, .begins = 7, .ends = 64}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto logits_tile = logits_tensor.input(tile);
-          const auto next_logits = logits_tensor.ahead(tile, true);
+          auto logits_tile = logits_tensor.input(tile);
+          auto next_logits = logits_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto logits_at = logits_tile[line];
+            auto logits_at = logits_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const Amax<Float> amax = amax_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -227,18 +227,18 @@ void forward_1(const Launch& launch) {
         const Int size_V = launch.uniforms[1].integer;
         const Bool flag = launch.uniforms[2].integer != 0;
         while (tile.next()) {
-          const auto target_tile = target_tensor.input(tile);
-          const auto logits_tile = logits_tensor.indexed(tile);
-          const auto temporary_0_tile = temporary_0_tensor.input(tile);
-          const auto temporary_1_tile = temporary_1_tensor.input(tile);
-          const auto next_target = target_tensor.ahead(tile, true);
-          const auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          const auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
+          auto target_tile = target_tensor.input(tile);
+          auto logits_tile = logits_tensor.indexed(tile);
+          auto temporary_0_tile = temporary_0_tensor.input(tile);
+          auto temporary_1_tile = temporary_1_tensor.input(tile);
+          auto next_target = target_tensor.ahead(tile, true);
+          auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
+          auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto target_at = target_tile[line];
-            const auto logits_at = logits_tile[line];
-            const auto temporary_0_at = temporary_0_tile[line];
-            const auto temporary_1_at = temporary_1_tile[line];
+            auto target_at = target_tile[line];
+            auto logits_at = logits_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
+            auto temporary_1_at = temporary_1_tile[line];
             Partial<Sum<Float>, Float, 2> sum;
             Partial<IntSum<Int>, Int, 2> sum_2;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -334,15 +334,15 @@ void backward_0(const Launch& launch) {
       panel.pass({}, [&](Tile& tile) {
         const bool has_grad_logits = grad_logits_tensor.present();
         while (tile.next()) {
-          const auto logits_tile = logits_tensor.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto grad_logits_tile = grad_logits_tensor.output(tile);
-          const auto next_grad_logits = grad_logits_tensor.ahead(tile, true);
-          const auto next_logits = logits_tensor.ahead(tile, true);
+          auto logits_tile = logits_tensor.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto grad_logits_tile = grad_logits_tensor.output(tile);
+          auto next_grad_logits = grad_logits_tensor.ahead(tile, true);
+          auto next_logits = logits_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto logits_at = logits_tile[line];
-            const auto position_at = position_tile[line];
-            const auto grad_logits_at = grad_logits_tile[line];
+            auto logits_at = logits_tile[line];
+            auto position_at = position_tile[line];
+            auto grad_logits_at = grad_logits_tile[line];
             const Float div = div_slot[line.row];
             const Float saved_2 = saved_2_slot[line.row];
             const Int value = value_slot[line.row];

@@ -66,11 +66,11 @@ void forward_0(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 7}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto next_result = result_tensor.ahead(tile, false);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto next_result = result_tensor.ahead(tile, false);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
+            auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
@@ -106,11 +106,11 @@ void forward_0(const Launch& launch) {
       // Pass 2.
       panel.pass({.folds = true, .begins = 7, .ends = 26}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto next_result = result_tensor.ahead(tile, false);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto next_result = result_tensor.ahead(tile, false);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
+            auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float div = div_slot[line.row];
@@ -167,17 +167,17 @@ void forward_0(const Launch& launch) {
         const Bool has_weight = weight_tensor.present();
         const Bool has_bias = bias_tensor.present();
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto weight_tile = weight_tensor.input(tile);
-          const auto bias_tile = bias_tensor.input(tile);
-          const auto result_tile = result_tensor.output(tile);
-          const auto next_result = result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto weight_tile = weight_tensor.input(tile);
+          auto bias_tile = bias_tensor.input(tile);
+          auto result_tile = result_tensor.output(tile);
+          auto next_result = result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto weight_at = weight_tile[line];
-            const auto bias_at = bias_tile[line];
-            const auto result_at = result_tile[line];
+            auto self_at = self_tile[line];
+            auto weight_at = weight_tile[line];
+            auto bias_at = bias_tile[line];
+            auto result_at = result_tile[line];
             const Float value = value_slot[line.row];
             const Float invstd = invstd_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -257,16 +257,16 @@ void backward_0(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 27}, [&](Tile& tile) {
         const Bool has_weight = weight_tensor.present();
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto weight_tile = weight_tensor.input(tile);
-          const auto self_tile = self_tensor.input(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto weight_tile = weight_tensor.input(tile);
+          auto self_tile = self_tensor.input(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto weight_at = weight_tile[line];
-            const auto self_at = self_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto weight_at = weight_tile[line];
+            auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float saved_0 = saved_0_slot[line.row];
@@ -324,18 +324,18 @@ void backward_0(const Launch& launch) {
         const bool has_grad_self = grad_self_tensor.present();
         const Bool has_weight = weight_tensor.present();
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto weight_tile = weight_tensor.input(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto weight_tile = weight_tensor.input(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto grad_result_at = grad_result_tile[line];
-            const auto weight_at = weight_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
+            auto self_at = self_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto weight_at = weight_tile[line];
+            auto grad_self_at = grad_self_tile[line];
             const Float div = div_slot[line.row];
             const Float saved_0 = saved_0_slot[line.row];
             const Float invstd = invstd_slot[line.row];
@@ -399,17 +399,17 @@ void backward_1(const Launch& launch) {
     while (panel.next()) {
       panel.pass({.folds = true, .begins = 0, .ends = 64}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto self_tile = self_tensor.input(tile);
-          const auto saved_0_tile = saved_0_tensor.input(tile);
-          const auto saved_1_tile = saved_1_tensor.input(tile);
-          const auto next_self = self_tensor.ahead(tile, true);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto self_tile = self_tensor.input(tile);
+          auto saved_0_tile = saved_0_tensor.input(tile);
+          auto saved_1_tile = saved_1_tensor.input(tile);
+          auto next_self = self_tensor.ahead(tile, true);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto self_at = self_tile[line];
-            const auto saved_0_at = saved_0_tile[line];
-            const auto saved_1_at = saved_1_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto self_at = self_tile[line];
+            auto saved_0_at = saved_0_tile[line];
+            auto saved_1_at = saved_1_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -498,16 +498,16 @@ void fused_0(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 23}, [&](Tile& tile) {
         const Bool has_weight = weight_tensor.present();
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto weight_tile = weight_tensor.input(tile);
-          const auto self_tile = self_tensor.input(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto weight_tile = weight_tensor.input(tile);
+          auto self_tile = self_tensor.input(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto weight_at = weight_tile[line];
-            const auto self_at = self_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto weight_at = weight_tile[line];
+            auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float saved_0 = saved_0_slot[line.row];
@@ -565,20 +565,20 @@ void fused_0(const Launch& launch) {
         const bool has_grad_self = grad_self_tensor.present();
         const Bool has_weight = weight_tensor.present();
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto self_tile = self_tensor.input(tile);
-          const auto weight_tile = weight_tensor.input(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto self_tile = self_tensor.input(tile);
+          auto weight_tile = weight_tensor.input(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto self_at = self_tile[line];
-            const auto weight_at = weight_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
-            const auto temporary_0_at = temporary_0_tensor.at(tile, line);
-            const auto temporary_1_at = temporary_1_tensor.at(tile, line);
+            auto grad_result_at = grad_result_tile[line];
+            auto self_at = self_tile[line];
+            auto weight_at = weight_tile[line];
+            auto grad_self_at = grad_self_tile[line];
+            auto temporary_0_at = temporary_0_tensor.at(tile, line);
+            auto temporary_1_at = temporary_1_tensor.at(tile, line);
             const Float saved_0 = saved_0_slot[line.row];
             const Float invstd = invstd_slot[line.row];
             const Float div = div_slot[line.row];
@@ -649,19 +649,19 @@ void fused_1(const Launch& launch) {
         const bool has_grad_bias = grad_bias_tensor.present();
         const Bool has_bias = launch.uniforms[2].integer != 0;
         while (tile.next()) {
-          const auto temporary_0_tile = temporary_0_tensor.input(tile);
-          const auto grad_weight_tile = grad_weight_tensor.output(tile);
-          const auto temporary_1_tile = temporary_1_tensor.input(tile);
-          const auto grad_bias_tile = grad_bias_tensor.output(tile);
-          const auto next_grad_weight = grad_weight_tensor.ahead(tile, true);
-          const auto next_grad_bias = grad_bias_tensor.ahead(tile, true);
-          const auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          const auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
+          auto temporary_0_tile = temporary_0_tensor.input(tile);
+          auto grad_weight_tile = grad_weight_tensor.output(tile);
+          auto temporary_1_tile = temporary_1_tensor.input(tile);
+          auto grad_bias_tile = grad_bias_tensor.output(tile);
+          auto next_grad_weight = grad_weight_tensor.ahead(tile, true);
+          auto next_grad_bias = grad_bias_tensor.ahead(tile, true);
+          auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
+          auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto temporary_0_at = temporary_0_tile[line];
-            const auto grad_weight_at = grad_weight_tile[line];
-            const auto temporary_1_at = temporary_1_tile[line];
-            const auto grad_bias_at = grad_bias_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
+            auto grad_weight_at = grad_weight_tile[line];
+            auto temporary_1_at = temporary_1_tile[line];
+            auto grad_bias_at = grad_bias_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_weight) {
                 const Float temporary_0 = temporary_0_at.load(i);

@@ -29,11 +29,11 @@ void forward_0(const Launch& launch) {
       panel.pass({}, [&](Tile& tile) {
         int64_t count = 0;
         while (tile.next()) {
-          const auto mask_tile = mask_tensor.input(tile);
-          const auto next_mask = mask_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, false);
+          auto mask_tile = mask_tensor.input(tile);
+          auto next_mask = mask_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, false);
           for (const Line line : tile) {
-            const auto mask_at = mask_tile[line];
+            auto mask_at = mask_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
               count += count_true(i, mask);
@@ -63,13 +63,13 @@ void forward_0(const Launch& launch) {
       panel.pass({}, [&](Tile& tile) {
         auto selected = selection.stretch(result_tensor, tile);
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto mask_tile = mask_tensor.input(tile);
-          const auto next_mask = mask_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto mask_tile = mask_tensor.input(tile);
+          auto next_mask = mask_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto mask_at = mask_tile[line];
+            auto self_at = self_tile[line];
+            auto mask_at = mask_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Bool mask = mask_at.load(i);
@@ -118,11 +118,11 @@ void backward_0(const Launch& launch) {
       panel.pass({}, [&](Tile& tile) {
         int64_t count = 0;
         while (tile.next()) {
-          const auto mask_tile = mask_tensor.input(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_mask = mask_tensor.ahead(tile, true);
+          auto mask_tile = mask_tensor.input(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_mask = mask_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto mask_at = mask_tile[line];
+            auto mask_at = mask_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
               count += count_true(i, mask);
@@ -152,13 +152,13 @@ void backward_0(const Launch& launch) {
       panel.pass({}, [&](Tile& tile) {
         auto selected = selection.stretch(grad_result_tensor, tile);
         while (tile.next()) {
-          const auto mask_tile = mask_tensor.input(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_mask = mask_tensor.ahead(tile, true);
+          auto mask_tile = mask_tensor.input(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_mask = mask_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto mask_at = mask_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
+            auto mask_at = mask_tile[line];
+            auto grad_self_at = grad_self_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
               grad_self_at.store(i, selected.take(i, mask));

@@ -64,7 +64,7 @@ void forward_0(const Launch& launch) {
       for (const Rows rows : panel) {
         const Float margin = Real(launch.uniforms[0].real);
         const Int size_C = launch.uniforms[1].integer;
-        const auto self_at = self_tensor.indexed(rows);
+        auto self_at = self_tensor.indexed(rows);
         const Int target = target_tensor.load(rows);
         const Bool condition = math::logical_and(target >= Int(int64_t(0)), target < size_C);
         require(launch, 0, rows, target, condition);
@@ -75,12 +75,12 @@ void forward_0(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 64}, [&](Tile& tile) {
         const Bool flag = launch.uniforms[2].integer != 0;
         while (tile.next()) {
-          const auto position_tile = position_tensor.positions(tile);
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto position_tile = position_tensor.positions(tile);
+          auto self_tile = self_tensor_2.input(tile);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto position_at = position_tile[line];
-            const auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const Int target = target_slot[line.row];
             const Float sub = sub_slot[line.row];
@@ -117,7 +117,7 @@ void forward_0(const Launch& launch) {
         const Bool flag = launch.uniforms[5].integer != 0;
         const Int size_C_2 = launch.uniforms[1].integer;
         const bool has_saved_0 = saved_0_tensor.present();
-        const auto weight_at = weight_tensor.indexed(rows);
+        auto weight_at = weight_tensor.indexed(rows);
         const Sum<Float> sum = sum_slot[rows];
         const Int target = target_slot[rows];
         const Float loss = sum.result() / size_C;
@@ -159,7 +159,7 @@ void forward_1(const Launch& launch) {
       for (const Rows rows : panel) {
         const Float margin = Real(launch.uniforms[0].real);
         const Int size_C = launch.uniforms[1].integer;
-        const auto self_at = self_tensor.indexed(rows);
+        auto self_at = self_tensor.indexed(rows);
         const Int target = target_tensor.load(rows);
         const Bool condition = math::logical_and(target >= Int(int64_t(0)), target < size_C);
         require(launch, 0, rows, target, condition);
@@ -170,12 +170,12 @@ void forward_1(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 64}, [&](Tile& tile) {
         const Bool flag = launch.uniforms[2].integer != 0;
         while (tile.next()) {
-          const auto position_tile = position_tensor.positions(tile);
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto position_tile = position_tensor.positions(tile);
+          auto self_tile = self_tensor_2.input(tile);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto position_at = position_tile[line];
-            const auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const Int target = target_slot[line.row];
             const Float sub = sub_slot[line.row];
@@ -244,15 +244,15 @@ void forward_2(const Launch& launch) {
         const Bool flag = launch.uniforms[3].integer != 0;
         const Int size_C_2 = launch.uniforms[4].integer;
         while (tile.next()) {
-          const auto temporary_0_tile = temporary_0_tensor.input(tile);
-          const auto target_tile = target_tensor.input(tile);
-          const auto weight_tile = weight_tensor.indexed(tile);
-          const auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          const auto next_target = target_tensor.ahead(tile, true);
+          auto temporary_0_tile = temporary_0_tensor.input(tile);
+          auto target_tile = target_tensor.input(tile);
+          auto weight_tile = weight_tensor.indexed(tile);
+          auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
+          auto next_target = target_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto temporary_0_at = temporary_0_tile[line];
-            const auto target_at = target_tile[line];
-            const auto weight_at = weight_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
+            auto target_at = target_tile[line];
+            auto weight_at = weight_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float temporary_0 = temporary_0_at.load(i);
@@ -320,15 +320,15 @@ void forward_3(const Launch& launch) {
         const Bool flag = launch.uniforms[3].integer != 0;
         const Int size_C_2 = launch.uniforms[4].integer;
         while (tile.next()) {
-          const auto temporary_0_tile = temporary_0_tensor.input(tile);
-          const auto target_tile = target_tensor.input(tile);
-          const auto weight_tile = weight_tensor.indexed(tile);
-          const auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          const auto next_target = target_tensor.ahead(tile, true);
+          auto temporary_0_tile = temporary_0_tensor.input(tile);
+          auto target_tile = target_tensor.input(tile);
+          auto weight_tile = weight_tensor.indexed(tile);
+          auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
+          auto next_target = target_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto temporary_0_at = temporary_0_tile[line];
-            const auto target_at = target_tile[line];
-            const auto weight_at = weight_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
+            auto target_at = target_tile[line];
+            auto weight_at = weight_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float temporary_0 = temporary_0_at.load(i);
@@ -400,8 +400,8 @@ void backward_0(const Launch& launch) {
         const Float margin = Real(launch.uniforms[0].real);
         const Bool flag = launch.uniforms[1].integer != 0;
         const Float size_C = Real(launch.uniforms[2].real);
-        const auto self_at = self_tensor.indexed(rows);
-        const auto weight_at = weight_tensor.indexed(rows);
+        auto self_at = self_tensor.indexed(rows);
+        auto weight_at = weight_tensor.indexed(rows);
         const Int target = target_tensor.load(rows);
         const Float self = self_at.load(rows, target);
         const Float grad_result = grad_result_tensor.load(rows);
@@ -416,14 +416,14 @@ void backward_0(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 47}, [&](Tile& tile) {
         const Bool flag = launch.uniforms[3].integer != 0;
         while (tile.next()) {
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto self_tile = self_tensor_2.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto position_at = position_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float sub = sub_slot[line.row];
             const Int target = target_slot[line.row];
@@ -471,16 +471,16 @@ void backward_0(const Launch& launch) {
         const bool has_grad_self = grad_self_tensor.present();
         const Bool flag = launch.uniforms[3].integer != 0;
         while (tile.next()) {
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto self_tile = self_tensor_2.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto position_at = position_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto grad_self_at = grad_self_tile[line];
+            auto remembered_at = remembered[line];
             const Float sub = sub_slot[line.row];
             const Int target = target_slot[line.row];
             const Float div = div_slot[line.row];
@@ -543,18 +543,18 @@ void backward_1(const Launch& launch) {
     while (panel.next()) {
       panel.pass({}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto saved_0_tile = saved_0_tensor.input(tile);
-          const auto target_tile = target_tensor.input(tile);
-          const auto temporary_0_tile = temporary_0_tensor.indexed(tile);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_saved_0 = saved_0_tensor.ahead(tile, true);
-          const auto next_target = target_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto saved_0_tile = saved_0_tensor.input(tile);
+          auto target_tile = target_tensor.input(tile);
+          auto temporary_0_tile = temporary_0_tensor.indexed(tile);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_saved_0 = saved_0_tensor.ahead(tile, true);
+          auto next_target = target_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto saved_0_at = saved_0_tile[line];
-            const auto target_at = target_tile[line];
-            const auto temporary_0_at = temporary_0_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto saved_0_at = saved_0_tile[line];
+            auto target_at = target_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float saved_0 = saved_0_at.load(i);
@@ -604,13 +604,13 @@ void backward_2(const Launch& launch) {
         const bool has_grad_weight = grad_weight_tensor.present();
         const Bool has_weight = launch.uniforms[0].integer != 0;
         while (tile.next()) {
-          const auto temporary_0_tile = temporary_0_tensor.input(tile);
-          const auto grad_weight_tile = grad_weight_tensor.output(tile);
-          const auto next_grad_weight = grad_weight_tensor.ahead(tile, true);
-          const auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
+          auto temporary_0_tile = temporary_0_tensor.input(tile);
+          auto grad_weight_tile = grad_weight_tensor.output(tile);
+          auto next_grad_weight = grad_weight_tensor.ahead(tile, true);
+          auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto temporary_0_at = temporary_0_tile[line];
-            const auto grad_weight_at = grad_weight_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
+            auto grad_weight_at = grad_weight_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_weight) {
                 const Float temporary_0 = temporary_0_at.load(i);
@@ -671,8 +671,8 @@ void backward_3(const Launch& launch) {
         const Bool flag = launch.uniforms[1].integer != 0;
         const Float size_N = Real(launch.uniforms[2].real);
         const Float size_C = Real(launch.uniforms[3].real);
-        const auto self_at = self_tensor.indexed(rows);
-        const auto weight_at = weight_tensor.indexed(rows);
+        auto self_at = self_tensor.indexed(rows);
+        auto weight_at = weight_tensor.indexed(rows);
         const Int target = target_tensor.load(rows);
         const Float self = self_at.load(rows, target);
         const Float grad_result = grad_result_tensor.load(rows);
@@ -687,14 +687,14 @@ void backward_3(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 47}, [&](Tile& tile) {
         const Bool flag = launch.uniforms[4].integer != 0;
         while (tile.next()) {
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto self_tile = self_tensor_2.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto position_at = position_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float sub = sub_slot[line.row];
             const Int target = target_slot[line.row];
@@ -742,16 +742,16 @@ void backward_3(const Launch& launch) {
         const bool has_grad_self = grad_self_tensor.present();
         const Bool flag = launch.uniforms[4].integer != 0;
         while (tile.next()) {
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto self_tile = self_tensor_2.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto position_at = position_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto grad_self_at = grad_self_tile[line];
+            auto remembered_at = remembered[line];
             const Float sub = sub_slot[line.row];
             const Int target = target_slot[line.row];
             const Float div = div_slot[line.row];
@@ -820,15 +820,15 @@ void backward_4(const Launch& launch) {
       }
       panel.pass({}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto saved_0_tile = saved_0_tensor.input(tile);
-          const auto target_tile = target_tensor.input(tile);
-          const auto temporary_0_tile = temporary_0_tensor.indexed(tile);
-          const auto next_saved_0 = saved_0_tensor.ahead(tile, true);
-          const auto next_target = target_tensor.ahead(tile, true);
+          auto saved_0_tile = saved_0_tensor.input(tile);
+          auto target_tile = target_tensor.input(tile);
+          auto temporary_0_tile = temporary_0_tensor.indexed(tile);
+          auto next_saved_0 = saved_0_tensor.ahead(tile, true);
+          auto next_target = target_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto saved_0_at = saved_0_tile[line];
-            const auto target_at = target_tile[line];
-            const auto temporary_0_at = temporary_0_tile[line];
+            auto saved_0_at = saved_0_tile[line];
+            auto target_at = target_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
             const Float div = div_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float saved_0 = saved_0_at.load(i);
@@ -887,8 +887,8 @@ void backward_5(const Launch& launch) {
         const Float margin = Real(launch.uniforms[0].real);
         const Bool flag = launch.uniforms[1].integer != 0;
         const Float size_C = Real(launch.uniforms[2].real);
-        const auto self_at = self_tensor.indexed(rows);
-        const auto weight_at = weight_tensor.indexed(rows);
+        auto self_at = self_tensor.indexed(rows);
+        auto weight_at = weight_tensor.indexed(rows);
         const Int target = target_tensor.load(rows);
         const Float self = self_at.load(rows, target);
         const Float grad_result = grad_result_tensor.load(rows);
@@ -903,14 +903,14 @@ void backward_5(const Launch& launch) {
       panel.pass({.folds = true, .begins = 0, .ends = 47}, [&](Tile& tile) {
         const Bool flag = launch.uniforms[3].integer != 0;
         while (tile.next()) {
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto self_tile = self_tensor_2.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto position_at = position_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum_2;
             const Float sub = sub_slot[line.row];
             const Int target = target_slot[line.row];
@@ -958,16 +958,16 @@ void backward_5(const Launch& launch) {
         const bool has_grad_self = grad_self_tensor.present();
         const Bool flag = launch.uniforms[3].integer != 0;
         while (tile.next()) {
-          const auto self_tile = self_tensor_2.input(tile);
-          const auto position_tile = position_tensor.positions(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_self = self_tensor_2.ahead(tile, true);
+          auto self_tile = self_tensor_2.input(tile);
+          auto position_tile = position_tensor.positions(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_self = self_tensor_2.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto position_at = position_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto position_at = position_tile[line];
+            auto grad_self_at = grad_self_tile[line];
+            auto remembered_at = remembered[line];
             const Float sub = sub_slot[line.row];
             const Int target = target_slot[line.row];
             const Float div = div_slot[line.row];
@@ -1035,15 +1035,15 @@ void backward_6(const Launch& launch) {
       }
       panel.pass({}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto saved_0_tile = saved_0_tensor.input(tile);
-          const auto target_tile = target_tensor.input(tile);
-          const auto temporary_0_tile = temporary_0_tensor.indexed(tile);
-          const auto next_saved_0 = saved_0_tensor.ahead(tile, true);
-          const auto next_target = target_tensor.ahead(tile, true);
+          auto saved_0_tile = saved_0_tensor.input(tile);
+          auto target_tile = target_tensor.input(tile);
+          auto temporary_0_tile = temporary_0_tensor.indexed(tile);
+          auto next_saved_0 = saved_0_tensor.ahead(tile, true);
+          auto next_target = target_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto saved_0_at = saved_0_tile[line];
-            const auto target_at = target_tile[line];
-            const auto temporary_0_at = temporary_0_tile[line];
+            auto saved_0_at = saved_0_tile[line];
+            auto target_at = target_tile[line];
+            auto temporary_0_at = temporary_0_tile[line];
             const Float grad_result = grad_result_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float saved_0 = saved_0_at.load(i);

@@ -89,11 +89,11 @@ void forward_0(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 5}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto next_result = result_tensor.ahead(tile, false);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto next_result = result_tensor.ahead(tile, false);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
+            auto self_at = self_tile[line];
             Partial<Amax<Float>, Float, 4> amax;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
@@ -124,12 +124,12 @@ void forward_0(const Launch& launch) {
       // Pass 2.
       panel.pass({.folds = true, .begins = 5, .ends = 48}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto next_result = result_tensor.ahead(tile, false);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto next_result = result_tensor.ahead(tile, false);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 2> sum;
             const Amax<Float> amax = amax_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -171,14 +171,14 @@ void forward_0(const Launch& launch) {
       // Pass 3.
       panel.pass({.begins = 48, .ends = 64}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto self_tile = self_tensor.input(tile);
-          const auto result_tile = result_tensor.output(tile);
-          const auto next_result = result_tensor.ahead(tile, true);
-          const auto next_self = self_tensor.ahead(tile, true);
+          auto self_tile = self_tensor.input(tile);
+          auto result_tile = result_tensor.output(tile);
+          auto next_result = result_tensor.ahead(tile, true);
+          auto next_self = self_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto self_at = self_tile[line];
-            const auto result_at = result_tile[line];
-            const auto remembered_at = remembered[line];
+            auto self_at = self_tile[line];
+            auto result_at = result_tile[line];
+            auto remembered_at = remembered[line];
             const Amax<Float> amax = amax_slot[line.row];
             const Float value_2 = value_slot[line.row];
             const Float div = div_slot[line.row];
@@ -233,14 +233,14 @@ void backward_0(const Launch& launch) {
       // Pass 1.
       panel.pass({.folds = true, .begins = 0, .ends = 28}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto result_tile = result_tensor.input(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, false);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_result = result_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto result_tile = result_tensor.input(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, false);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_result = result_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto result_at = result_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto result_at = result_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
@@ -275,16 +275,16 @@ void backward_0(const Launch& launch) {
       panel.pass({.begins = 28, .ends = 64}, [&](Tile& tile) {
         const bool has_grad_self = grad_self_tensor.present();
         while (tile.next()) {
-          const auto result_tile = result_tensor.input(tile);
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto grad_self_tile = grad_self_tensor.output(tile);
-          const auto next_grad_self = grad_self_tensor.ahead(tile, true);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_result = result_tensor.ahead(tile, true);
+          auto result_tile = result_tensor.input(tile);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto grad_self_tile = grad_self_tensor.output(tile);
+          auto next_grad_self = grad_self_tensor.ahead(tile, true);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_result = result_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto result_at = result_tile[line];
-            const auto grad_result_at = grad_result_tile[line];
-            const auto grad_self_at = grad_self_tile[line];
+            auto result_at = result_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto grad_self_at = grad_self_tile[line];
             const Sum<Float> sum = sum_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {

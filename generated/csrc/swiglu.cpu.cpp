@@ -26,16 +26,16 @@ void forward_0(const Launch& launch) {
     while (panel.next()) {
       panel.pass({}, [&](Tile& tile) {
         while (tile.next()) {
-          const auto gate_tile = gate_tensor.input(tile);
-          const auto up_tile = up_tensor.input(tile);
-          const auto result_tile = result_tensor.output(tile);
-          const auto next_result = result_tensor.ahead(tile, true);
-          const auto next_gate = gate_tensor.ahead(tile, true);
-          const auto next_up = up_tensor.ahead(tile, true);
+          auto gate_tile = gate_tensor.input(tile);
+          auto up_tile = up_tensor.input(tile);
+          auto result_tile = result_tensor.output(tile);
+          auto next_result = result_tensor.ahead(tile, true);
+          auto next_gate = gate_tensor.ahead(tile, true);
+          auto next_up = up_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto gate_at = gate_tile[line];
-            const auto up_at = up_tile[line];
-            const auto result_at = result_tile[line];
+            auto gate_at = gate_tile[line];
+            auto up_at = up_tile[line];
+            auto result_at = result_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float gate = gate_at.load(i);
               const Float up = up_at.load(i);
@@ -86,22 +86,22 @@ void backward_0(const Launch& launch) {
         const bool has_grad_gate = grad_gate_tensor.present();
         const bool has_grad_up = grad_up_tensor.present();
         while (tile.next()) {
-          const auto grad_result_tile = grad_result_tensor.input(tile);
-          const auto gate_tile = gate_tensor.input(tile);
-          const auto up_tile = up_tensor.input(tile);
-          const auto grad_gate_tile = grad_gate_tensor.output(tile);
-          const auto grad_up_tile = grad_up_tensor.output(tile);
-          const auto next_grad_gate = grad_gate_tensor.ahead(tile, true);
-          const auto next_grad_up = grad_up_tensor.ahead(tile, true);
-          const auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          const auto next_up = up_tensor.ahead(tile, true);
-          const auto next_gate = gate_tensor.ahead(tile, true);
+          auto grad_result_tile = grad_result_tensor.input(tile);
+          auto gate_tile = gate_tensor.input(tile);
+          auto up_tile = up_tensor.input(tile);
+          auto grad_gate_tile = grad_gate_tensor.output(tile);
+          auto grad_up_tile = grad_up_tensor.output(tile);
+          auto next_grad_gate = grad_gate_tensor.ahead(tile, true);
+          auto next_grad_up = grad_up_tensor.ahead(tile, true);
+          auto next_grad_result = grad_result_tensor.ahead(tile, true);
+          auto next_up = up_tensor.ahead(tile, true);
+          auto next_gate = gate_tensor.ahead(tile, true);
           for (const Line line : tile) {
-            const auto grad_result_at = grad_result_tile[line];
-            const auto gate_at = gate_tile[line];
-            const auto up_at = up_tile[line];
-            const auto grad_gate_at = grad_gate_tile[line];
-            const auto grad_up_at = grad_up_tile[line];
+            auto grad_result_at = grad_result_tile[line];
+            auto gate_at = gate_tile[line];
+            auto up_at = up_tile[line];
+            auto grad_gate_at = grad_gate_tile[line];
+            auto grad_up_at = grad_up_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float gate = gate_at.load(i);

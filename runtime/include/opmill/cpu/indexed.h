@@ -1,7 +1,7 @@
 // How a kernel reaches an operand at computed positions. Out of range it reads as 0.
 #pragma once
 
-#include "opmill/cpu/staging.h"
+#include "opmill/cpu/direct.h"
 #include "opmill/reduce.h"
 
 namespace opmill::cpu {
@@ -73,15 +73,28 @@ struct Pinned {
   const Indexed& indexed;
   Int index;
   // Where the line starts, if it is contiguous; else null.
-  const char* data;
+  char* data;
+  int64_t step;
 
   template <class Vector>
   OPMILL_INLINE V load(Vector i) const {
     if constexpr (kDtype != kAnyDtype) {
-      if (__builtin_expect(data != nullptr, true))
-        return load_first<V, kDtype>(data + i.number * indexed.view.step, i.lanes);
+      if (__builtin_expect(data != nullptr, true)) return plain().load(i);
     }
     return indexed.load(i, index);
+  }
+
+  template <class Vector>
+  OPMILL_INLINE void add(Vector i, V value) const {
+    if constexpr (kDtype != kAnyDtype) {
+      if (__builtin_expect(data != nullptr, true)) return plain().store(i, plain().load(i) + value);
+    }
+    indexed.add(i, value, index);
+  }
+
+ private:
+  OPMILL_INLINE Cursor<V, kDtype, Stride::One> plain() const {
+    return {data, step, false};
   }
 };
 
@@ -131,10 +144,10 @@ struct Indexed {
     return load(i, Int(index), second, rest...);
   }
 
-  // For a line whose index stays the same. If all lanes share it, the loads are plain ones.
+  // For a line whose index stays the same. If all lanes share it, the accesses are plain ones.
   OPMILL_INLINE Pinned<Indexed, V, kDtype> pinned(Int index) const {
     const bool is_plain = kStride == Stride::One && is_same(index) && contains(index[0]);
-    return {*this, index, is_plain ? view.data + index[0] * index_step : nullptr};
+    return {*this, index, is_plain ? view.data + index[0] * index_step : nullptr, view.step};
   }
 
   // A serial loop asks once whether it can load without asking: from the packed copy, or one
@@ -172,7 +185,8 @@ struct Indexed {
 
   OPMILL_INLINE void prefetch(const Line& line, Int index) const {
     if (lane_stride != 1 || !is_same(index) || !contains(index[0])) return;
-    for (int64_t done = 0; done < line.vectors * view.step; done += 64)
+    const int64_t bytes = min(line.vectors * view.step, tuning::kPrefetchedRowBytes);
+    for (int64_t done = 0; done < bytes; done += 64)
       __builtin_prefetch(view.data + index[0] * index_step + done, 1);
   }
 

@@ -24,8 +24,10 @@ constexpr int64_t kRememberedBytes = 512 << 10;
 // prefetches this many elements ahead of itself.
 constexpr int64_t kPrefetchedBytes = 448 << 10;
 constexpr int64_t kPrefetchedElements = 1024;
-// A scatter prefetches its rows if they lie in a tensor larger than this.
+// Gathered and scattered rows are prefetched if they lie in a tensor larger than this. The
+// hardware follows a row once it has seen its start.
 constexpr int64_t kCachedBytes = 4 << 20;
+constexpr int64_t kPrefetchedRowBytes = 1024;
 // A thread that writes more than its share of the caches, in runs this long, streams its stores.
 constexpr int64_t kStreamedBytes = 4 << 20;
 constexpr int64_t kStreamedRunBytes = 256;
