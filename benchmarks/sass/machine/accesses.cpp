@@ -175,6 +175,23 @@ Action store(Decoder& d) {
   };
 }
 
+// Each of the first lanes gives the address of a row of 16 bytes, and four lanes get a word of it.
+Action load_matrices(Decoder& d) {
+  constexpr int kRows = 8;
+  d.require("16"), d.require("M88");
+  const int matrices = 1 << d.choice({"1", "2", "4"}, 0);
+  const int first = d.out<uint32_t>().number;
+  const Address address(d, Space::Shared);
+  return [=](Warp& warp, Mask mask) {
+    Out<uint32_t>::Values words[4];
+    const Mask rows = (uint64_t(1) << matrices * kRows) - 1;
+    address.each(warp, rows, 16, true, false, [&](int lane, char* at) {
+      std::memcpy(&words[lane / kRows][lane % kRows * 4], at, 16);
+    });
+    for (int n = 0; n < matrices; ++n) Out<uint32_t>{first + n}.write(warp, mask, words[n]);
+  };
+}
+
 template <class T>
 Action atomic_add(Decoder& d, Space space, bool returns) {
   const Flush flush(d.has("FTZ"));
@@ -216,6 +233,7 @@ Opcodes memory_opcodes() {
       {"LDG", load<Space::Global>, Pipe::Memory, h100::kL1},
       {"LDL", load<Space::Local>, Pipe::Memory, h100::kL1},
       {"LDS", load<Space::Shared>, Pipe::Memory, h100::kShared},
+      {"LDSM", load_matrices, Pipe::Memory, h100::kShared},
       {"REDG", atomic<Space::Global, false>, Pipe::Memory},
       {"ST", store<Space::Generic>, Pipe::Memory},
       {"STG", store<Space::Global>, Pipe::Memory},
