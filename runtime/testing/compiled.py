@@ -144,9 +144,13 @@ def _times(tensor: Tensor, matrix: Tensor | None) -> Tensor:
         return tensor
     if matrix.dim() == 0:
         return tensor * matrix
+    # `addmm` fills its result before it reads its input, so it goes wrong if the two
+    # share a buffer. Some libraries' `mm` would get that right by luck.
+    zeros = matrix.new_zeros(matrix.shape[0])
     if tensor.dim() == 2:
-        return tensor @ matrix
-    return (tensor.reshape(-1, matrix.shape[0]) @ matrix).view(tensor.shape)
+        return torch.addmm(zeros, tensor, matrix)
+    rows = tensor.reshape(-1, matrix.shape[0])
+    return torch.addmm(zeros, rows, matrix).view(tensor.shape)
 
 
 def _between_products(subject: Subject, use: _Use) -> Callable[[Inputs], list[Tensor]]:
