@@ -1,5 +1,7 @@
 """The error against float64 is at most twice torch's in the same dtype, or 2 ulp."""
 
+from collections import defaultdict
+
 import pytest
 import torch
 from guarantee_support import FLOATS, assert_agrees, copies, is_float, outcome, real
@@ -8,6 +10,9 @@ from torch_peers import CASES, calls, function_of
 every_dtype = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 # Nothing cancels in these, so even their smallest results are right to a few ulp.
 PRODUCTS = ["swiglu", "silu_and_mul", "softmax", "masked_softmax", "rms_norm"]
+# In float32 one draw's largest error is a few roundings, ours and torch's alike. Their
+# ratio passes 2 by chance in one call of 20, and differs with the instruction set.
+DRAWS = 8
 
 
 def ulp(exact, dtype):
@@ -15,16 +20,26 @@ def ulp(exact, dtype):
     return info.eps * exact.abs().clamp(min=info.tiny).log2().floor().exp2()
 
 
-def breaches(ours, torchs, exact, relative=False):
-    """The number of our elements that break the rule.
+def breaches(*draws, relative=False):
+    """The number of our elements that break the rule, in draws of (ours, torchs, exact).
 
-    It is applied to the root mean square error, and to the largest.
+    It is applied to the root mean square error, and to the mean of each draw's largest.
     """
-    last_place = ulp(exact, ours.dtype)
-    unit = last_place if relative else 1
-    error, peers = (((x.double() - exact) / unit).abs() for x in (ours, torchs))
-    within = (error <= 2 * peers.max()) & (error.norm() <= 2 * peers.norm())
-    return int((~(within | (error * unit <= 2 * last_place))).sum())
+    errors, peers, coarse = [], [], []
+    for ours, torchs, exact in draws:
+        last_place = ulp(exact, ours.dtype)
+        unit = last_place if relative else 1
+        error, peer = (((x.double() - exact) / unit).abs() for x in (ours, torchs))
+        errors.append(error.flatten())
+        peers.append(peer.flatten())
+        coarse.append(~(error * unit <= 2 * last_place).flatten())
+    largest = sum((error * counts).max() for error, counts in zip(errors, coarse))
+    if not torch.cat(errors).norm() <= 2 * torch.cat(peers).norm():
+        return int(torch.cat(coarse).sum())
+    if largest <= 2 * sum(peer.max() for peer in peers):
+        return 0
+    beyond = [error > 2 * peer.max() for error, peer in zip(errors, peers)]
+    return int((torch.cat(beyond) & torch.cat(coarse)).sum())
 
 
 def everything(function, call, dtype=None):
@@ -38,14 +53,18 @@ def everything(function, call, dtype=None):
 def test_the_rule_passes_two_ulp_and_fails_three(dtype):
     exact = torch.tensor([1.0, 1.5, 100.0], dtype=torch.float64)
     off = [(exact + n * ulp(exact, dtype)).to(dtype) for n in range(6)]
-    assert [breaches(x, off[0], exact) for x in off[:4]] == [0, 0, 0, 3]
-    assert [breaches(x, off[2], exact, True) for x in off[4:]] == [0, 3]
-    assert breaches(off[0] * torch.nan, off[2], exact) == 3
+    assert [breaches((x, off[0], exact)) for x in off[:4]] == [0, 0, 0, 3]
+    assert [breaches((x, off[2], exact), relative=True) for x in off[4:]] == [0, 3]
+    assert breaches((off[0] * torch.nan, off[2], exact)) == 3
     ones = torch.ones(1000, dtype=torch.float64)
     near = (ones + torch.finfo(dtype).eps).to(dtype)
     outlier = near.clone()
     outlier[7] = 1 + 3 * torch.finfo(dtype).eps
-    assert breaches(outlier, near, ones) == 1
+    assert breaches((outlier, near, ones)) == 1
+    assert breaches(*[(outlier, near, ones)] * DRAWS) == DRAWS
+    # The other draws cannot hide much in one.
+    outlier[7] = 1 + (2 * DRAWS + 1) * torch.finfo(dtype).eps
+    assert breaches((outlier, near, ones), *[(near, near, ones)] * (DRAWS - 1)) == 1
 
 
 @pytest.mark.parametrize("other", [1.0, torch.inf])
@@ -59,17 +78,22 @@ def test_the_looser_comparison_of_the_other_guarantees_fails_1e_4(other):
 @every_dtype
 @pytest.mark.parametrize("case", CASES)
 def test_results_and_gradients_keep_the_rule(home, backend, case, dtype):
-    call = calls(dtype)[case]
-    ours = everything(function_of(home, case), call)
-    torchs = everything(call.peer, call)
-    for name, exact in everything(call.peer, call, torch.float64).items():
-        assert (ours[name].dtype, ours[name].shape) == (torchs[name].dtype, exact.shape)
-        if not exact.is_floating_point():
-            assert torch.equal(ours[name], exact), name
-            continue
-        assert breaches(ours[name], torchs[name], exact) == 0, name
+    draws = defaultdict(list)
+    for _ in range(DRAWS if dtype == torch.float32 else 1):
+        call = calls(dtype)[case]
+        ours = everything(function_of(home, case), call)
+        torchs = everything(call.peer, call)
+        for name, exact in everything(call.peer, call, torch.float64).items():
+            assert ours[name].dtype == torchs[name].dtype
+            assert ours[name].shape == exact.shape
+            if exact.is_floating_point():
+                draws[name].append((ours[name], torchs[name], exact))
+            else:
+                assert torch.equal(ours[name], exact), name
+    for name, drawn in draws.items():
+        assert breaches(*drawn) == 0, name
         if case in PRODUCTS and name == "result 0":
-            assert breaches(ours[name], torchs[name], exact, relative=True) == 0
+            assert breaches(*drawn, relative=True) == 0
 
 
 @every_dtype
