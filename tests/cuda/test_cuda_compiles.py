@@ -17,6 +17,8 @@ from runtime.build.recipes import Tools, recipe_for
 from runtime.libraries import instance_source
 
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
+# A pointwise op, a reduction, a gather, a scatter and a select.
+QUICK = {"swiglu", "layer_norm", "cross_entropy", "segment_sum", "masked_select"}
 
 
 @cache
@@ -38,7 +40,13 @@ def clean_report(source, arch="sm_90", flags=()):
 
 
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
-@pytest.mark.parametrize("name", plans())
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in QUICK else pytest.param(name, marks=pytest.mark.full)
+        for name in plans()
+    ],
+)
 def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
     plan, source = plans()[name], ROOT / "generated" / "csrc" / f"{name}.cu"
     if not source.exists():

@@ -25,7 +25,7 @@ from codegen.formula.expressions import OPERATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*never read")
 
-_COMPILED = {False: range(3), True: range(3, 12)}
+_COMPILED = {False: range(1), True: range(1, 12)}
 
 
 def _seeds(quick, full):
@@ -102,7 +102,7 @@ def test_few_calls_that_broadcast_are_refused():
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
-@pytest.mark.parametrize("seed", _seeds(3, 12))
+@pytest.mark.parametrize("seed", _seeds(1, 12))
 def test_kernels_match_the_text(seed, back_end):
     drawn, package = PlainOp(seed, 5), _package(seed in _COMPILED[True])
     print(drawn.text)
@@ -140,7 +140,7 @@ def test_reference_and_plan_keep_every_bit_at_the_edges(seed):
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
-@pytest.mark.parametrize("seed", _seeds(3, 12))
+@pytest.mark.parametrize("seed", _seeds(1, 12))
 def test_kernels_keep_every_bit_at_the_edges(seed, back_end):
     drawn = EdgeOp(seed)
     print(drawn.text)

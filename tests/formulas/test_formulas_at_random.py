@@ -43,7 +43,7 @@ def _planned():
 
 
 def _compiled():
-    for seeds, marks in _seeds("OPMILL_COMPILED_SEEDS", range(4), range(4, 28)):
+    for seeds, marks in _seeds("OPMILL_COMPILED_SEEDS", range(2), range(2, 28)):
         for place, seed in enumerate(seeds):
             start = place - place % _OPS_A_FILE
             file = seeds[start : start + _OPS_A_FILE]

@@ -11,6 +11,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
 EAGER = ("-k", "not inductor")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
 def test_the_examples_pass_their_generated_tests(file, tmp_path):
     package = generate(file, tmp_path / "ops")
@@ -24,7 +25,13 @@ def test_unusual_ops_raise_no_false_alarm(tmp_path):
     assert passed(run_pytest(package / "tests", *EAGER, cwd=tmp_path)) > 100
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["one process", "xdist"])
+@pytest.mark.parametrize(
+    "workers",
+    [
+        pytest.param([], id="one process"),
+        pytest.param(["-n", "2"], id="xdist", marks=pytest.mark.full),
+    ],
+)
 def test_packages_with_odd_folder_names_and_one_op_name_share_a_run(workers, tmp_path):
     folders = {"a/my ops-1.0": 2, "b/twin": 3, "c/twin": 4}
     for folder, factor in folders.items():

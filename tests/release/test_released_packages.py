@@ -29,16 +29,10 @@ def test_a_committed_tree_says_in_one_line_how_to_upgrade_it(project):
     python("-c", f"import generated as ops\n{CHECK_COMMITTED}", cwd=project)
 
 
-@pytest.mark.parametrize(
-    "chosen",
-    [
-        "cpu and (variant or gradient or derivative or opcheck)",
-        pytest.param("not instance", marks=pytest.mark.full, id="all"),
-    ],
-)
-def test_an_upgraded_tree_passes_its_own_tests(project, chosen):
+@pytest.mark.full
+def test_an_upgraded_tree_passes_its_own_tests(project):
     assert main(["generate", str(project / "ops.yaml")]) == 0
-    said = python("-m", "pytest", "generated/tests", "-k", chosen, cwd=project)
+    said = python("-m", "pytest", "generated/tests", "-k", "not instance", cwd=project)
     assert " passed" in said and " skipped" not in said
 
 

@@ -12,6 +12,8 @@ from shipping_support import ACME, GLOBEX, REPOSITORY, Environment, make_wheel, 
 
 from runtime.build import find_nvcc, host_isa
 
+pytestmark = pytest.mark.full
+
 HAS_CUDA = torch.version.cuda is not None and find_nvcc() is not None
 
 CHECK_ACME = """
@@ -133,7 +135,6 @@ def test_record_and_metadata_describe_the_wheel(acme_wheel):
     assert archive.read("acme/_runtime/LICENSE") == licence
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     "order", ["acme, generated, theirs", "generated, theirs, acme"]
 )
@@ -159,7 +160,6 @@ assert report.launches
     run([sys.executable, "-c", code], cwd=REPOSITORY)
 
 
-@pytest.mark.full
 def test_hand_written_kernels_ship_too(customer, tmp_path):
     source = REPOSITORY / "examples" / "by_hand.cpp"
     (tmp_path / source.name).write_bytes(source.read_bytes())
