@@ -69,6 +69,7 @@ def test_killed_build_blocks_nobody(tmp_path, compiler, compiler_survives):
     assert list(cache_directory().rglob("scratch-*")) == []
 
 
+@pytest.mark.full
 def test_failed_build_reaches_every_waiter_with_the_message(tmp_path, compiler):
     compiler.before_compiling("sleep 0.2")
     unit = answering(tmp_path / "a.cpp", "N", '#include "n.h"')
@@ -188,6 +189,7 @@ def test_unactivated_venv_builds_through_cpp_extension(tmp_path, monkeypatch):
     assert os.environ["PATH"] == str(tools)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("room", [0, 600, 4096], ids=["none", "compile", "link"])
 def test_full_disk_is_an_error_and_leaves_nothing_broken(tmp_path, room):
     unit = answering(tmp_path / "a.cpp", 7)

@@ -61,6 +61,7 @@ def test_a_mistake_gives_status_1_no_traceback_and_an_untouched_tree(
     assert snapshot("generated") == before
 
 
+@pytest.mark.full
 def test_only_a_tree_to_commit_needs_the_formatters(project, opmill, monkeypatch):
     installed = metadata.version
 
@@ -140,11 +141,13 @@ def test_a_folder_that_cannot_be_the_package_is_refused(project, opmill, out):
     assert [path.name for path in project.iterdir()] == ["ops.yaml"]
 
 
+@pytest.mark.full
 def test_a_folder_that_import_cannot_spell_builds_with_a_note(project, opmill):
     said = opmill("build", "--out", "my öps.v2")
     assert "`import` cannot spell `my öps.v2`" in said and "built" in said
 
 
+@pytest.mark.full
 def test_the_output_depends_on_no_hash_seed_or_folder(project, python, snapshot):
     files = [ROOT / "ops.yaml", ROOT / "examples" / "user_ops.yaml"]
     trees = []

@@ -67,6 +67,7 @@ def test_an_edit_of_the_signature_or_of_a_hand_written_source_is_loaded(project)
     assert torch.ops.commands.scale(X).item() == 15
 
 
+@pytest.mark.full
 def test_an_op_that_was_traced_is_traced_anew_after_an_edit(project):
     def traced_gradient(*scalars):
         x, scale = X.clone().requires_grad_(), codegen.load("ops.yaml").scale

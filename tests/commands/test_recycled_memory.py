@@ -1,5 +1,6 @@
 """The freed CPU results that a process keeps for reuse."""
 
+import pytest
 import torch
 
 import codegen
@@ -15,6 +16,7 @@ text = open("ops.yaml").read()
 """
 
 
+@pytest.mark.full
 def test_the_limit_is_for_the_process_and_empty_cache_frees_all(project, python):
     code = """
 import ctypes, shutil

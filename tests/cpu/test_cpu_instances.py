@@ -198,15 +198,12 @@ def assert_agrees(ops, name, layout, dtype, shapes):
 
 QUICK = {
     ("blend", "crossed", torch.bfloat16),
-    ("summarise", "dense", torch.float32),
     ("summarise", "transposed", torch.float64),
-    ("soften", "dense", torch.float32),
     ("soften", "transposed", torch.float16),
     ("normalise", "dense", torch.bfloat16),
     ("add_rows", "dense", torch.float32),
     ("pick", "sliced", torch.float32),
     ("keep", "dense", torch.float16),
-    ("nearest", "dense", torch.bfloat16),
     ("count", "dense", torch.float32),
 }
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]

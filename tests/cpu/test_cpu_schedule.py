@@ -111,6 +111,7 @@ for megabytes in (2, 6, 16, 64):
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "limit, sizes", [("0", []), ("8", [6, 64]), ("1024", [6, 16, 64])]
 )

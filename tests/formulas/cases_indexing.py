@@ -156,7 +156,6 @@ def shift_state(state, x, weight):
       return scatter_sum(1, K, bin), scatter_sum(weights, K, bin)
     """,
     lambda a, b, c: (unit(a, b, c), real(a, b, c), 8),
-    quick=True,
 )
 def histogram(x, weights, bins):
     places = (x.flatten() * bins).long().clamp(0, bins - 1)
@@ -227,7 +226,6 @@ def selections(x, scale, cut):
       return gather(x, N, order), pairs, x[keep]
     """,
     lambda a, b, c: (_anything(a + b, b, c), below(b, a), flags(b, c)),
-    quick=True,
 )
 def move_anything(x, order, keep):
     shifted = torch.cat([x[:, 1:], torch.zeros_like(x[:, :1])], 1)

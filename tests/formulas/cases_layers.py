@@ -14,7 +14,6 @@ from catalogue import below, case, flags, real, unit
       return stack([a * cos - b * sin, a * sin + b * cos], Pair)
     """,
     lambda a, b, c: (real(2, a, b, 2 * c), real(a, c), real(a, c)),
-    quick=True,
 )
 def rope_interleaved(x, cos, sin):
     turned = torch.complex(x[..., ::2], x[..., 1::2]) * torch.complex(cos, sin)[:, None]
@@ -90,7 +89,6 @@ def rope_rotate_half(x, base, offset):
         a > 2,
         0.3 if c % 2 else None,
     ),
-    quick=True,
     empty=False,
 )
 def attention(q, k, v, causal, scale):
@@ -345,7 +343,6 @@ def damped_normal(a, b):
       return stack([sin(angle), cos(angle)], Pair)
     """,
     lambda a, b, c: (a, 2 * c, 100.0),
-    quick=True,
 )
 def sinusoids(steps, width, base):
     speeds = base ** (-torch.arange(0, width, 2).double() / width)
@@ -360,7 +357,6 @@ def sinusoids(steps, width, base):
     compute: return softmax(x * scale, D), gather(log_softmax(x * scale, D), D, 0)
     """,
     lambda a, b, c: (torch.cat([real(1, c) - 1e30, real(b, c)]), 0.3),
-    quick=True,
 )
 def scaled_softmax_of_a_masked_row(x, scale):
     return (x * scale).softmax(1), (x * scale).log_softmax(1)[:, 0]

@@ -126,7 +126,6 @@ def smoothed_entropy(logits, target, weight, smoothing):
     compute: sum(a * b, dim) / (clamp(norm(a, dim), min=eps) * clamp(norm(b, dim), min=eps))
     """,
     lambda a, b, c: (real(a, b, c), real(a, b, c), a % 3 - 1, 1e-8),
-    quick=True,
 )
 def cosine_similarity(a, b, dim, eps):
     return F.cosine_similarity(a, b, dim, eps)
@@ -255,7 +254,6 @@ def sinkhorn(x):
       return detach(trust)
     """,
     lambda a, b, c: (*real(3, a, b, c), unit(a, b, c), torch.tensor(b), 0.1),
-    quick=True,
 )
 @torch.no_grad()
 def lamb_step(p, g, m, v, step, lr):

@@ -72,6 +72,7 @@ def with_specials(length):
     return rows
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("length", [2, 37, 1000])
 def test_infinities_and_nan_give_what_torch_gives(ops, length):
     def same(found, expected):

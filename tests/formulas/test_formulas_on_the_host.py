@@ -32,6 +32,7 @@ def test_a_function_that_is_a_formula_can_be_in_a_check_and_an_if(key):
     assert len(unbuilt.plan.paths) == 2
 
 
+@pytest.mark.full
 def test_the_host_computes_such_a_function_rightly():
     ops = codegen.loads("""
 - func: on_the_host::f(Tensor x, float s) -> Tensor

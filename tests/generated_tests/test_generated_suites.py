@@ -25,13 +25,8 @@ def test_unusual_ops_raise_no_false_alarm(tmp_path):
     assert passed(run_pytest(package / "tests", *EAGER, cwd=tmp_path)) > 100
 
 
-@pytest.mark.parametrize(
-    "workers",
-    [
-        pytest.param([], id="one process"),
-        pytest.param(["-n", "2"], id="xdist", marks=pytest.mark.full),
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["one process", "xdist"])
 def test_packages_with_odd_folder_names_and_one_op_name_share_a_run(workers, tmp_path):
     folders = {"a/my ops-1.0": 2, "b/twin": 3, "c/twin": 4}
     for folder, factor in folders.items():

@@ -77,6 +77,7 @@ def test_the_op_passes_before_a_bug_is_planted(sound, claim, backend):
     check(sound, claim, backend)
 
 
+@pytest.mark.full
 def test_a_backward_and_a_reference_that_are_off_by_1e_4_fail(package, tmp_path):
     chosen = "cpu and scaled and (derivative or reference_agrees)"
     done = run_pytest(package / "tests", "-k", chosen, cwd=tmp_path)
@@ -143,6 +144,7 @@ def test_a_kernel_that_no_case_reaches_fails(sound):
         values.every_kernel_runs(subject, Backend("emulated"))
 
 
+@pytest.mark.full
 def test_a_subprocess_tells_a_device_assertion_from_a_call_that_succeeds(sound):
     subject = Subject(import_directory(sound), "pick")
     arguments = draw(subject, Case())

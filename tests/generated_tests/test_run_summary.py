@@ -16,6 +16,7 @@ def summary(done):
     return done.stdout.partition("= not tested =")[2]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["one process", "xdist"])
 def test_a_run_ends_with_what_it_could_not_test(judged, workers, tmp_path):
     tests = judged / "tests"

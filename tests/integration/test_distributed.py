@@ -51,6 +51,7 @@ def run_two_ranks(directory, *arguments, **environment):
     assert codes == [0, 0], "\n".join(log.read_text() for log in logs)
 
 
+@pytest.mark.full
 def test_every_op_gives_the_same_however_it_is_sharded(ops, examples, state, tmp_path):
     run_two_ranks(tmp_path)
 

@@ -47,6 +47,7 @@ def cuda_cost(folder, *options):
 
 
 # A tenth above what nvcc 13.0 gives.
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name, arguments, budget",
     [
@@ -65,6 +66,7 @@ def test_a_forward_keeps_to_its_budget_of_instructions(load, name, arguments, bu
     assert figures.traffic_us == pytest.approx(figures.floor_us)
 
 
+@pytest.mark.full
 def test_a_fault_is_raised_and_the_emulator_works_afterwards(load):
     package, x = load("ops.yaml"), half(4, 4096)
     with pytest.raises(MachineError, match="a read outside"):

@@ -73,6 +73,7 @@ def test_docs_defaults_and_messages_arrive_unchanged(ops):
         ops.delete(torch.ones(1, 1), linux=-1.0)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
 @pytest.mark.parametrize("name", ["delete", "Delete", "delete_"])
 def test_nvcc_takes_them_without_a_warning(ops, name):

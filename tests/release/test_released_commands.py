@@ -59,6 +59,7 @@ def test_test_takes_a_folder_and_passes_options_on(opmill, tmp_path):
     assert (tmp_path / "tested" / "tests").is_dir()
 
 
+@pytest.mark.full
 def test_bench_heeds_every_flag_on_the_releases_files(tmp_path):
     files = FROZEN / "user_ops.yaml", "--cases", FROZEN / "user_ops.cases.yaml"
     flags = (
@@ -114,6 +115,7 @@ def test_torch_cuda_arch_list_picks_the_architectures(tmp_path, monkeypatch):
     assert "-gencode=arch=compute_90,code=compute_90" in recipe.command()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("megabytes, recycles", [("0", False), ("64", True)])
 def test_opmill_recycle_mb_switches_recycling(tmp_path, megabytes, recycles):
     # Only the recycler starts results on a huge page.
