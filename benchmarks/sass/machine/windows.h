@@ -1,6 +1,7 @@
 // What the driver puts at the start of constant bank 0, before a kernel's parameters.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace sass {
@@ -17,6 +18,10 @@ struct DriverConstants {
   uint64_t shared_window = kSharedWindow;
   uint64_t local_window = kLocalWindow;
   uint32_t stack_pointer;
+  char unused[0x16c] = {};
+  // The generic address of the kernel's parameters, for a function that is not inlined.
+  uint64_t parameters = kConstantWindow + 0x210;
 };
+static_assert(offsetof(DriverConstants, parameters) == 0x198);
 
 }  // namespace sass
