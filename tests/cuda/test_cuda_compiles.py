@@ -18,13 +18,17 @@ from runtime.libraries import instance_source
 
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
 # A pointwise op, a reduction, a gather, a scatter and a select.
-QUICK = {"swiglu", "layer_norm", "cross_entropy", "segment_sum", "masked_select"}
+QUICK_OPS = {"swiglu", "layer_norm", "cross_entropy", "segment_sum", "masked_select"}
 
 
 @cache
 def plans():
     found = (plan for file in FILES for plan in plan_file(read_file(ROOT / file)))
     return {plan.op.name: plan for plan in found if plan.stages}
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def launched(plan):
@@ -41,11 +45,7 @@ def clean_report(source, arch="sm_90", flags=()):
 
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
 @pytest.mark.parametrize(
-    "name",
-    [
-        name if name in QUICK else pytest.param(name, marks=pytest.mark.full)
-        for name in plans()
-    ],
+    "name", [name if name in QUICK_OPS else full(name) for name in plans()]
 )
 def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
     plan, source = plans()[name], ROOT / "generated" / "csrc" / f"{name}.cu"
@@ -60,10 +60,6 @@ def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
 
 def half(*shape):
     return real(*shape, dtype=torch.bfloat16)
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 CALLS = {
