@@ -79,6 +79,7 @@ def test_an_interrupted_run_keeps_what_it_had_measured(bench, tmp_path, monkeypa
     assert not data["finished"]
 
 
+@pytest.mark.full
 def test_the_peers_of_the_examples_optimiser_agree_with_it(tmp_path):
     file = REPOSITORY / "examples/user_ops.yaml"
     cases = REPOSITORY / "benchmarks/user_ops.cases.yaml"

@@ -45,6 +45,7 @@ def test_eight_processes_on_a_cold_cache_compile_once(tmp_path, compiler):
     assert sum("-shared" in call for call in calls) == 1
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("compiler_survives", [False, True])
 def test_killed_build_blocks_nobody(tmp_path, compiler, compiler_survives):
     unit = answering(tmp_path / "a.cpp", 7)

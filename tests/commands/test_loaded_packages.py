@@ -48,6 +48,7 @@ def test_functions_unpickle_in_a_new_process(project, python):
     assert python("-c", code) == "[6.0, 6.0, 5.0]\n"
 
 
+@pytest.mark.full
 def test_a_spawned_worker_runs_a_model_that_loaded_its_ops_twice(project, python):
     (project / "model.py").write_text(MODEL)
     assert python("model.py").splitlines()[-1] == "12.0"

@@ -5,6 +5,8 @@ import torch
 
 import codegen
 
+pytestmark = pytest.mark.full
+
 OPS = """
 - func: add_rows(Tensor values, Tensor weight, Tensor row, int rows) -> Tensor
   tensors:

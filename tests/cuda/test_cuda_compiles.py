@@ -18,7 +18,7 @@ from runtime.libraries import instance_source
 
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
 # A pointwise op, a reduction, a gather, a scatter and a select.
-QUICK_OPS = {"swiglu", "layer_norm", "cross_entropy", "segment_sum", "masked_select"}
+QUICK_OPS = {"rms_norm", "segment_sum", "masked_select"}
 
 
 @cache

@@ -20,6 +20,7 @@ CALLS = {
     "add_rms_norm": (lambda x: (x, x.clone(), real(x.size(1))), ["x", "residual"]),
     "batch_norm": (lambda x: (x[None], None, None, None, None, True), ["input"]),
 }
+QUICK = ("swiglu", "rms_norm", "softmax")
 
 
 def assert_frugal(launch):
@@ -29,7 +30,10 @@ def assert_frugal(launch):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("length", [64, 1000, 4099, 16384])
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.full] * (n not in QUICK)) for n in CALLS],
+)
 def test_each_input_is_read_once(home, name, length, dtype):
     make, large = CALLS[name]
     # As many rows as multiprocessors, on a smaller device.
@@ -54,6 +58,7 @@ def test_132_rows_of_16384_are_read_once_on_the_full_device(home):
     assert launch.bytes_read == launch.blocks_run * 16384 * 4
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_columns_move_128_bits_a_lane_side_by_side(home, dtype):
     x = real(64, 512, dtype=dtype)

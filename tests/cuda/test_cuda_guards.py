@@ -81,6 +81,7 @@ def test_a_missing_tail_guard_is_caught(home, planted, length):
         assert fault.offset == x.numel()
 
 
+@pytest.mark.full
 def test_a_mask_read_for_rows_past_the_end_is_caught(home, planted):
     hidden = mask(3, 128)
     hidden[:, 0] = False

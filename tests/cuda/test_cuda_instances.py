@@ -86,6 +86,7 @@ def test_a_row_of_several_dimensions_moves_in_packs(home):
     assert widths(report, "input") == {16}
 
 
+@pytest.mark.full
 def test_64_bit_offsets_give_the_same_bits(home):
     x, weight = real(5, 264, dtype=HALF), real(264, dtype=HALF)
     expected, _ = forward(home, "rms_norm", x, weight)
@@ -114,6 +115,7 @@ def test_a_mask_takes_the_packs_of_the_scores(home):
     assert (widths(report, "self"), widths(report, "mask")) == ({16}, {4})
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("transposed", [False, True])
 def test_positions_are_right_within_a_pack(home, transposed):
     x = torch.randint(-128, 128, (24, 304), dtype=torch.int8)
@@ -121,6 +123,7 @@ def test_positions_are_right_within_a_pack(home, transposed):
     assert min(widths(report, "x")) > 1
 
 
+@pytest.mark.full
 def test_gathers_and_scatters(home):
     target = torch.tensor([0, 39, -100, 7])
     report = check(home, "cross_entropy", real(4, 40, dtype=HALF), target)

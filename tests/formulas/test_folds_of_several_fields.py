@@ -30,7 +30,10 @@ def ops():
 
 @pytest.fixture(
     autouse=True,
-    params=itertools.product(BACK_ENDS, [0, 64]),
+    params=[
+        pytest.param(kind, marks=[pytest.mark.full] * (kind[1] > 0))
+        for kind in itertools.product(BACK_ENDS, [0, 64])
+    ],
     ids=lambda p: f"{p[0]}-{p[1]}",
 )
 def every_kind_of_kernel(request):

@@ -93,6 +93,7 @@ def test_reference_gradients_and_plan_match_the_text(seed):
     _check_unbuilt(PlainOp(seed))
 
 
+@pytest.mark.full
 def test_few_calls_that_broadcast_are_refused():
     compared = []
     for drawn in map(PlainOp, range(20)):

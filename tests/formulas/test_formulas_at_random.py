@@ -38,7 +38,7 @@ def _seeds(variable, quick, full):
 
 
 def _planned():
-    for seeds, marks in _seeds("OPMILL_PLANNED_SEEDS", range(100), range(100, 1100)):
+    for seeds, marks in _seeds("OPMILL_PLANNED_SEEDS", range(40), range(40, 1100)):
         yield from (pytest.param(seed, marks=marks) for seed in seeds)
 
 

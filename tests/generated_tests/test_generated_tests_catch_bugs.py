@@ -90,6 +90,7 @@ def test_a_backward_and_a_reference_that_are_off_by_1e_4_fail(package, tmp_path)
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("formula", "reference"),
     [("x * gain + 1", "(x + 1) * gain"), ("clamp(x, max=9) * gain", "x * gain")],

@@ -11,6 +11,8 @@ from torch.nn import functional as F
 import codegen
 from runtime.build import Unit, build_library
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(scope="module")
 def by_hand():

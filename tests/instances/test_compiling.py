@@ -156,6 +156,7 @@ inline double factor(const Key& key) {{ return {" || ".join(tests)} ? 2 : 0.25; 
         yield Subject(import_package(tree), "centre")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_generated_tests_catch_a_bug_in_any_kind(planted, kind, monkeypatch):
     monkeypatch.setenv("PLANTED", kind)
@@ -163,6 +164,7 @@ def test_the_generated_tests_catch_a_bug_in_any_kind(planted, kind, monkeypatch)
         specialised.every_kind(planted, Backend("cpu"))
 
 
+@pytest.mark.full
 def test_other_generated_tests_run_in_instances_and_compile_no_more(
     planted, monkeypatch, capsys
 ):
@@ -176,6 +178,7 @@ def test_other_generated_tests_run_in_instances_and_compile_no_more(
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.full
 def test_the_emulator_runs_every_kind(planted, monkeypatch):
     keys, serve = set(), instances.serve
 

@@ -28,6 +28,7 @@ def test_functions_are_typed_and_documented(ops):
     assert ops.softmax.__doc__.startswith("Softmax along `dim`.")
 
 
+@pytest.mark.full
 def test_no_module_runs_anothers_kernels():
     x = torch.full((2,), 3.0, requires_grad=True)
     first = codegen.loads(FIRST)
@@ -47,6 +48,7 @@ def test_no_module_runs_anothers_kernels():
         assert second.scale(x, x).tolist() == [27, 27]
 
 
+@pytest.mark.full
 def test_a_backward_never_runs_anothers_kernels():
     x = torch.full((2,), 3.0, requires_grad=True)
     total = codegen.loads(FIRST).scale(x).sum()
@@ -55,6 +57,7 @@ def test_a_backward_never_runs_anothers_kernels():
     assert x.grad.tolist() == [2, 2]
 
 
+@pytest.mark.full
 def test_an_op_may_have_the_name_of_anothers_backward():
     ops = codegen.loads("""
         - func: twins::f(Tensor x) -> Tensor

@@ -1,7 +1,14 @@
 import pytest
 from math_harness import Harness, can_run
 
-ISAS = ["generic", "avx2", "avx512", pytest.param("neon", marks=pytest.mark.full)]
+from runtime.build.instruction_sets import host_isa
+
+# On ARM the harness without flags is the native one; "neon" runs under qemu.
+NATIVE = host_isa().replace("neon", "generic")
+ISAS = [
+    pytest.param(isa, marks=[pytest.mark.full] * (isa != NATIVE))
+    for isa in ("generic", "avx2", "avx512", "neon")
+]
 
 
 @pytest.fixture(scope="session", params=ISAS)

@@ -108,6 +108,7 @@ def test_no_macro_of_the_headers_can_become_an_identifier(ops):
     assert sorted(macros.intersection(map(identifier, macros))) == []
 
 
+@pytest.mark.full
 def test_no_name_that_the_headers_declare_breaks_a_namespace(ops):
     header, folder = '#include "ops.h"\n', f"-I{csrc(ops)}"
     words = set(re.findall(r"\b[A-Za-z]\w*", compiler("-E", folder, source=header)))

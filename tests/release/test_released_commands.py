@@ -30,6 +30,7 @@ def test_the_program_is_called_opmill():
     assert {"bench", "test"} <= project["optional-dependencies"].keys()
 
 
+@pytest.mark.full
 def test_commands_that_write_and_check_a_package(opmill, tmp_path):
     shutil.copy("ops.yaml", "mine.yaml")
     for line, folder in [

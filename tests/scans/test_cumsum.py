@@ -82,6 +82,7 @@ def test_the_general_instance_takes_any_shape(ops, back_end, dim, reverse, step)
     check_every_shape(ops, dim, reverse, step=step)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "dim, dtype",
     [
