@@ -15,6 +15,29 @@ struct Configuration {
   Dim3 grid;
   Dim3 block;
   size_t shared_bytes;
+  unsigned cluster = 1;
+};
+
+// These three start as the structs of driver_types.h do.
+struct LaunchAttribute {
+  int id;
+  alignas(8) Dim3 cluster;
+};
+
+struct ExtendedConfiguration {
+  Dim3 grid;
+  Dim3 block;
+  size_t shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct FunctionAttributes {
+  size_t memory[3];
+  int most_threads;
+  int registers;
+  int ptx_version;
 };
 
 using OnLaunch = void (*)(const char* name, const Configuration*, void** arguments);
@@ -74,6 +97,20 @@ int cudaLaunchKernel(const void* stub, Dim3 grid, Dim3 block, void** arguments, 
 
 int __cudaLaunchKernel(const void*, Dim3, Dim3, void**, size_t, void*)
     __attribute__((alias("cudaLaunchKernel")));
+
+int cudaLaunchKernelExC(const ExtendedConfiguration* given, const void* stub, void** arguments) {
+  constexpr int kClusterDimension = 4;
+  if (given->attribute_count != 1 || given->attributes->id != kClusterDimension) return 1;
+  const Configuration configuration = {given->grid, given->block, given->shared_bytes,
+                                       given->attributes->cluster.x};
+  on_launch(names().at(stub), &configuration, arguments);
+  return 0;
+}
+
+int cudaFuncGetAttributes(FunctionAttributes* attributes, const void*) {
+  attributes->ptx_version = 90;
+  return 0;
+}
 
 int cudaGetLastError() { return 0; }
 

@@ -39,6 +39,7 @@ class _Launch(ctypes.Structure):
         ("shared_bytes", c_int32),
         ("blocks", c_int32),
         ("threads", c_int32),
+        ("cluster", c_int32),
         ("banks", _Bank * _BANKS),
     )
 
@@ -146,6 +147,7 @@ class Device:
         threads: int,
         shared_bytes: int,
         arguments: Sequence[bytes],
+        cluster: int = 1,
     ) -> None:
         constants = bytearray(_FIRST_PARAMETER)
         for (offset, size), value in zip(kernel.parameters, arguments, strict=True):
@@ -161,6 +163,7 @@ class Device:
             + shared_bytes,
             blocks=blocks,
             threads=threads,
+            cluster=cluster,
         )
         for number, bank in (kernel.banks | {0: own}).items():
             launch.banks[number] = _Bank(ctypes.addressof(bank), len(bank))

@@ -65,6 +65,7 @@ class _Configuration(ctypes.Structure):
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
         ("shared_bytes", ctypes.c_size_t),
+        ("cluster", c_uint32),
     )
 
 
@@ -161,8 +162,8 @@ class _Bridge:
             ctypes.string_at(addresses[place], size)
             for place, (_, size) in enumerate(kernel.parameters)
         ]
-        shared_bytes = shape.contents.shared_bytes
-        self.device.launch(kernel, blocks, threads, shared_bytes, arguments)
+        shared_bytes, cluster = shape.contents.shared_bytes, shape.contents.cluster
+        self.device.launch(kernel, blocks, threads, shared_bytes, arguments, cluster)
 
 
 @contextmanager

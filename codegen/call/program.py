@@ -48,14 +48,18 @@ from codegen.formula.op import (
 from codegen.formula.patterns import selected_axis
 from codegen.ir.graph import Node, walk
 from codegen.ir.nodes import Check, DtypeOf, IsInteger, IsWhole, Scalar, Size, TextIs
+from codegen.passes.schedule_cuda import schedule
 from codegen.plan.model import (
     Operand,
     Plan,
     PlannedPath,
     Program,
+    Shortcut,
     Stage,
     statistic_name,
 )
+
+_PARTS = call("parts")
 
 
 class CallProgram(NamedTuple):
@@ -89,7 +93,9 @@ def _leaves(decision: Decision | int) -> list[int]:
 
 
 def _stages(program: Program) -> list[Stage]:
-    return [*program.stages, *(program.shortcut.stages if program.shortcut else ())]
+    if not (shortcut := program.shortcut):
+        return [*program.stages]
+    return [*program.stages, *shortcut.stages, shortcut.whole, shortcut.in_parts]
 
 
 class _Writer:
@@ -190,7 +196,13 @@ class _Writer:
         part = self.names.item(item)
         return part if exists is None else helper("only_if", exists, part)
 
-    def declare(self, name: str, type: TensorType, acc: str = "acc_dtype") -> Do:
+    def declare(
+        self,
+        name: str,
+        type: TensorType,
+        acc: str = "acc_dtype",
+        in_parts: bool = False,
+    ) -> Do:
         dtype: Expression = Dtype(type.dtype)
         if type.dtype.startswith("@"):
             dtype = call("dtype_of", self.names.tensor(type.dtype[1:]))
@@ -198,6 +210,8 @@ class _Writer:
             dtype = Field(CALL, acc if type.dtype == "acc" else "float_dtype")
         pattern = Items(tuple(map(self.part, type.pattern)))
         like = [Address(self.names.tensor(type.layout))] if type.layout else []
+        if in_parts:
+            pattern, like = Items((_PARTS, *pattern.items)), []
         return Do(call("declare", self.names.tensor(name), dtype, pattern, *like))
 
     def paths(self) -> Iterator[Statement]:
@@ -253,24 +267,38 @@ class _Writer:
     def stages(self, program: Program) -> list[Statement]:
         names, body = self.names, list[Statement]()
         for each in program.temporaries:
-            body.append(self.declare(each.name, each.type, acc="compute_dtype"))
+            body.append(
+                self.declare(each.name, each.type, "compute_dtype", each.in_parts)
+            )
             if each.zeroed or each.stands_for:
                 result = [Address(names.tensor(n)) for n in [each.stands_for] if n]
                 body.append(Do(call("zero", names.tensor(each.name), *result)))
         usual = [self.run(stage) for stage in program.stages]
         if not (shortcut := program.shortcut):
             return body + usual
+        return [*body, *self.shortcut(shortcut, usual)]
+
+    def shortcut(self, shortcut: Shortcut, usual: list[Statement]) -> list[Statement]:
+        names, fused = self.names, shortcut.fused
+        axis = names.axes[fused.looped[0]]
         contiguous = dict.fromkeys(
             Binary(call("stride", names.tensor(operand.tensor), axis), "<=", 1)
-            for stage in shortcut.stages
-            if stage.kind == "reduce" and len(stage.looped) == 1
-            for axis in [names.axes[stage.looped[0]]]
-            for operand in stage.operands
-            if operand.access == "read" and len(operand.axes) == len(stage.kept) + 1
+            for operand in fused.operands
+            if operand.access == "read" and len(operand.axes) == len(fused.kept) + 1
         )
-        suits = joined("and", [call("runs_on_cpu"), shortcut.condition, *contiguous])
-        note = Comment("On contiguous rows, the CPU fuses stages.")
-        return [*body, note, If(suits, [*map(self.run, shortcut.stages)], usual)]
+        held = schedule(fused, self.op).longest_held
+        fits = call("may_spread", Field(axis, "size"), held)
+        body: list[Statement] = []
+        for stage in shortcut.stages:
+            body.append(self.run(stage))
+            if stage is fused:
+                arms = [self.run(shortcut.whole)], [self.run(shortcut.in_parts)]
+                body.append(If(call("runs_on_cpu"), *arms))
+        suits = joined("and", [shortcut.condition, fits, *contiguous])
+        return [
+            Comment("On contiguous rows, stages are fused."),
+            If(suits, body, usual),
+        ]
 
     def shared_launches(self) -> Iterator[Statement]:
         programs = (
@@ -286,16 +314,25 @@ class _Writer:
         return Run(self.shared[stage]) if stage in self.shared else self.launch(stage)
 
     def launch(self, stage: Stage) -> Launch:
-        name = self.plan.cpu_stages[stage]
-        return Launch(
-            stage,
-            name,
-            list(self.plan.cpu_stages.values()).index(name),
-            self.names.listed(stage.kept),
-            self.names.listed(stage.looped),
-            len(stage.looped) == 1 and self.is_last_axis(stage.looped[0]),
-            list(map(self.use, stage.operands)),
+        named = self.plan.cuda_stages if stage.over_parts else self.plan.cpu_stages
+        looped, uses = self.names.listed(stage.looped), list(
+            map(self.use, stage.operands)
         )
+        loops_last_axis = len(stage.looped) == 1 and self.is_last_axis(stage.looped[0])
+        kept = self.names.listed(stage.kept)
+        if stage.over_parts:
+            looped, loops_last_axis = Items((_PARTS,)), False
+            of_parts = Items((_PARTS, *kept.items))
+            uses = [
+                (
+                    replace(use, axes=of_parts)
+                    if {*stage.looped} <= {*use.operand.axes}
+                    else use
+                )
+                for use in uses
+            ]
+        number = list(named).index(stage)
+        return Launch(stage, named[stage], number, kept, looped, loops_last_axis, uses)
 
     def is_last_axis(self, axis: str) -> bool:
         shapes = self.op.shapes

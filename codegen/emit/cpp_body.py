@@ -133,6 +133,10 @@ class Body:
         """What the back end's own `serial` takes before the count."""
         return []
 
+    def own_function(self, node: Apply) -> str | None:
+        """What the back end calls in place of the primitive's C++."""
+        return None
+
     def effect(self, effect: Effect, values: Sequence[str]) -> str:
         raise NotImplementedError
 
@@ -263,6 +267,8 @@ class Body:
         template = (
             row.cpp_int if node.args[0].kind == "int" and row.cpp_int else row.cpp
         )
+        if function := self.own_function(node):
+            template = f"{function}({', '.join(f'{{{o}}}' for o in row.operands)})"
         assert template, f"{row.key} has no C++"
         infix = re.fullmatch(r"\{\w+\} (\S+) \{\w+\}", template)
         if infix:

@@ -15,6 +15,7 @@ from codegen.ir import build
 from codegen.ir.folds import Fold, Formulas
 from codegen.ir.graph import Node, find
 from codegen.ir.kernel_nodes import Loop
+from codegen.ir.nodes import Apply
 from codegen.ops.reduce import Reduce, evaluate_over
 from codegen.plan.model import Stage
 from runtime.dtypes import Kind
@@ -30,19 +31,22 @@ class Update:
     values: Sequence[str]
 
 
-def fold_structs(stages: Iterable[Stage]) -> str:
-    """The definitions of the folds that these stages use."""
+def fold_structs(stages: Iterable[Stage], exp: str | None = None) -> str:
+    """The definitions of the folds that these stages use.
+
+    A fold shifts its exponentials so that the largest is 1. `exp` names a function for them.
+    """
     used: dict[tuple[Fold, Kind], None] = {}
     for stage in stages:
         steps = (*stage.rows, *stage.passes)
         loops = find(Loop, (v for step in steps for e in step for v in e.values))
         used |= {(slot.fold, slot.kind): None for slot in stage.slots if slot.fold}
         used |= {(loop.fold, loop.args[0].kind): None for loop in loops}
-    return "\n".join(fold_struct(fold, kind) for fold, kind in used)
+    return "\n".join(fold_struct(fold, kind, exp) for fold, kind in used)
 
 
 @cache
-def fold_struct(fold: Fold, kind: Kind) -> str:
+def fold_struct(fold: Fold, kind: Kind, exp: str | None = None) -> str:
     kinds = {name: fold.field_kind(name, kind) for name in fold.identity}
     known = {
         "x": _variable("x" if fold.locates else "xs[i]", kind, _BATCH),
@@ -60,8 +64,8 @@ def fold_struct(fold: Fold, kind: Kind) -> str:
             (TYPES[own], name, _identity(fold, name, own))
             for name, own in kinds.items()
         ],
-        add=_update(fold, fold.step or fold.lift, known),
-        merge=_update(fold, fold.combine, known),
+        add=_update(fold, fold.step or fold.lift, known, exp),
+        merge=_update(fold, fold.combine, known, exp),
     )
 
 
@@ -76,7 +80,9 @@ def _identity(fold: Fold, field: str, kind: Kind) -> str:
     return _FoldBody({}).expression(build.convert(value, kind))
 
 
-def _update(fold: Fold, formulas: Formulas, known: Mapping[str, Node]) -> Update:
+def _update(
+    fold: Fold, formulas: Formulas, known: Mapping[str, Node], exp: str | None
+) -> Update:
     found = evaluate_over(formulas, known, _BATCH)
     values = dict(
         zip(found, expand(list(found.values()), {}, lambda row: True), strict=True)
@@ -86,12 +92,18 @@ def _update(fold: Fold, formulas: Formulas, known: Mapping[str, Node]) -> Update
     if len(values) > 1:
         names |= {v: f"new_{n}" if n in fold.identity else n for n, v in values.items()}
     body = _FoldBody(names, [*fold.identity, "xs", "i", "other"])
+    body.exp = exp
     texts = dict(zip(values, body.expressions(list(values.values())), strict=True))
     return Update(body.lines, [texts[field] for field in fold.identity])
 
 
 class _FoldBody(Body):
     """A reduction here is one over the `kCount` elements of a batch."""
+
+    exp: str | None = None
+
+    def own_function(self, node: Apply) -> str | None:
+        return self.exp if node.key == "exp" else None
 
     def leaf(self, node: Node, indices: Sequence[str]) -> str:
         return str(node.tensor_read)

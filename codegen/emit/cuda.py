@@ -17,6 +17,9 @@ from codegen.passes.schedule_cuda import Schedule, schedule, widening_arguments
 from codegen.plan.describe import describe_stage
 from codegen.plan.model import Plan, Slot, Stage
 
+# The kinds of stage whose kernels need a header of their own.
+_HEADERS = ("scan", "scatter", "select")
+
 
 class Variable(NamedTuple):
     type: str
@@ -35,6 +38,7 @@ class StageView:
     schedule: Schedule
     names: Names
     tensors: list[Variable]
+    column_sums: list[Variable]
     # The uniforms that the launcher passes, and those that the kernel asks its tensors for.
     parameters: list[Variable]
     known: list[Variable]
@@ -51,14 +55,21 @@ def cuda_files(plan: Plan) -> dict[str, str]:
         "cuda/op.cu.j2",
         signature=comment(plan.op.entry.signature.text.value),
         types=TYPES,
-        folds=fold_structs(plan.stages),
-        stages=[_stage_view(stage, name, plan) for stage, name in plan.stages.items()],
+        headers=sorted(filter(None, set(map(_header, plan.cuda_stages)))),
+        folds=fold_structs(plan.cuda_stages, exp="cuda::exp_term"),
+        stages=[_stage_view(s, name, plan) for s, name in plan.cuda_stages.items()],
     )
     return {f"csrc/{plan.op.name}.cu": text}
 
 
+def _header(stage: Stage) -> str | None:
+    if stage.spreads:
+        return "column_sums"
+    return stage.kind if stage.kind in _HEADERS else None
+
+
 def kernel_names(plan: Plan) -> list[str]:
-    """The name of every kernel that the op can launch, as the emulator reports it."""
+    """As the emulator reports them. The fused ones, which need large calls, are left out."""
     names: list[str] = []
     for stage, name in plan.stages.items():
         reals = schedule(stage, plan.op).reals
@@ -77,6 +88,9 @@ def _stage_view(stage: Stage, name: str, plan: Plan) -> StageView:
     names = Names(chosen, (kernel, f"{kernel}_count", f"{kernel}_write"))
     uniforms = [_uniform(chosen, names, n) for n in range(len(stage.uniforms))]
     summary = describe_stage(plan.op, stage)
+    firsts = (n for n in range(len(stage.operands)) if chosen.packs.members(n)[0] == n)
+    tensors = {number: _tensor(chosen, names, number) for number in firsts}
+    sums = [n for n in tensors if stage.operands[n].access == "spread"]
     return StageView(
         name,
         kernel,
@@ -84,24 +98,29 @@ def _stage_view(stage: Stage, name: str, plan: Plan) -> StageView:
         stage,
         chosen,
         names,
-        [_tensor(stage, names, number) for number in range(len(stage.operands))],
+        [tensor for number, tensor in tensors.items() if number not in sums],
+        [tensors[number] for number in sums],
         [u for n, u in enumerate(uniforms) if n not in chosen.from_operands],
         [uniforms[number] for number in chosen.from_operands],
         list(map(Variable, map(_slot_type, stage.slots), names.slots)),
         [_slot_type(slot) for slot in stage.slots if slot.fold],
-        [step_view(s, stage, names, op_name) if s else None for s in stage.rows],
+        [step_view(s, chosen, names, op_name) if s else None for s in stage.rows],
         [
-            step_view(step, stage, names, op_name, stage.passes[:number])
+            step_view(step, chosen, names, op_name, stage.passes[:number])
             for number, step in enumerate(stage.passes)
         ],
     )
 
 
-def _tensor(stage: Stage, names: Names, number: int) -> Variable:
-    operand, name = stage.operands[number], names.operands[number]
+def _tensor(chosen: Schedule, names: Names, number: int) -> Variable:
+    operand, name = chosen.stage.operands[number], names.operands[number]
     if operand.access == "position":
         return Variable(f"cuda::Position<Tile, {number}>", name)
-    return Variable(f"cuda::Tensor<Tile, {TYPES[operand.kind]}, {number}>", name)
+    kinds = {"scatter": "Target", "spread": "ColumnSums"}
+    kind = "Interleaved" if number in chosen.packs.groups else "Tensor"
+    numbers = ", ".join(map(str, chosen.packs.members(number)))
+    type = f"{kinds.get(operand.access, kind)}<Tile, {TYPES[operand.kind]}, {numbers}>"
+    return Variable(f"cuda::{type}", name)
 
 
 def _uniform(chosen: Schedule, names: Names, number: int) -> Variable:

@@ -1,20 +1,21 @@
 """Decides the shape of a stage's CUDA kernel, as far as the formula alone can.
 
-What also depends on a call's dtypes or sizes is in opmill/cuda/tile.h and grid.h.
+What also depends on a call's dtypes or sizes is in opmill/cuda/tile.h and planning.h.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from codegen.formula.op import Op
-from codegen.ir.graph import Node, walk
+from codegen.formula.op import Op, gradient_name
+from codegen.ir.graph import Node
 from codegen.ir.kernel_nodes import Load, Loop
-from codegen.ir.nodes import DtypeOf, Present
+from codegen.ir.nodes import Apply, DtypeOf, Present
+from codegen.passes.cuda_packs import Packs, loaded, step_nodes, stored
+from codegen.passes.tolerance import tolerant_nodes
 from codegen.plan.costs import own_cost
-from codegen.plan.model import Stage, Step
+from codegen.plan.model import Stage
 from runtime.dtypes import Kind
 
 
@@ -26,7 +27,10 @@ class Tuning:
     # a row of 16,384 stays in the registers of 512 threads.
     map_elements: int = 16
     reduce_elements: int = 32
-    # The same without packs, where no later pass gains from holding them.
+    # The most that it takes beside column sums, and the words for the two together.
+    spread_elements: int = 16
+    spread_words: int = 80
+    # The elements without packs, where no later pass gains from holding them.
     narrow_elements: int = 8
     # Bounds a kernel's length, and so its compile time: its cost times its elements.
     unrolled_cost: int = 2560
@@ -48,6 +52,8 @@ TUNING = Tuning()
 
 _WORDS: dict[Kind, int] = {"bool": 1, "int": 2, "float": 1}
 _MAY_BE_WIDE = ("float", "param", "any")
+# The primitives of opmill/cuda/rough.h.
+_ROUGH = ("exp", "sigmoid", "div", "reciprocal", "_divide_by")
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Schedule:
     """Operands and uniforms go by their numbers in `stage`."""
 
     stage: Stage
+    packs: Packs
     # The C++ types that floats may compute in.
     reals: tuple[str, ...]
     # The most elements of a pack. The dtypes of the `large` operands may allow fewer.
@@ -63,9 +70,18 @@ class Schedule:
     # The elements that a thread takes in one iteration, with packs and without.
     elements: int
     narrow_elements: int
+    # Whether it takes twice as many if their dtypes are small.
+    may_double: bool
     max_threads: int
+    # Whether rows of odd length may be packs in the middle, and elements at the edges.
+    peels: bool
     # Loaded for a whole iteration before any is used, and kept for the next pass.
-    held: tuple[int, ...]
+    held: tuple[Load, ...]
+    # A row's own values that are needed between passes, and loaded before the first.
+    early: tuple[Load, ...]
+    # The values that take quicker functions if the operands `rounded` have 16 bits.
+    rough: frozenset[Node]
+    rounded: tuple[int, ...]
     # The registers of a row's values, folds aside.
     kept_words: int
     # Whether a row is one dimension in every call.
@@ -75,32 +91,38 @@ class Schedule:
     # The uniforms that say an operand's presence or dtype, which an instance knows.
     from_operands: Mapping[int, int]
 
+    @property
+    def longest_held(self) -> int:
+        """The longest row that one block's registers hold, whatever the dtypes."""
+        return self.elements * self.max_threads
+
+    @property
+    def forms(self) -> list[str]:
+        """The kernels of an instance, in the order in which a call tries them."""
+        has_packs = (
+            self.max_width > 1 or self.packs.groups or self.stage.kind == "select"
+        )
+        return [*["Packed"] * bool(has_packs), *["Peeled"] * self.peels, "Narrow"]
+
+    @property
+    def held_operands(self) -> list[int]:
+        return [n for load in self.held for n in self.packs.members(load.number)]
+
     def describe(self) -> list[str]:
         packs = f"packs of up to {self.max_width}" if self.max_width > 1 else "no packs"
         lines = [
             f"{packs}, {self.elements} a thread, up to {self.max_threads} threads a row"
         ]
-        names = ", ".join(
-            self.stage.operands[number].tensor.replace(" ", "_") for number in self.held
-        )
+        tensors = (self.stage.operands[load.number].tensor for load in self.held)
+        names = ", ".join(dict.fromkeys(name.replace(" ", "_") for name in tensors))
         if names and len(self.stage.passes) > 1:
-            longest = self.elements * self.max_threads
+            longest = self.longest_held
             lines.append(f"holds {names} in registers, for rows of up to {longest:,}")
         elif names:
             lines.append(f"loads {names} ahead")
+        if self.rough:
+            lines.append("takes quicker functions for 16-bit results")
         return lines
-
-
-def step_nodes(step: Step) -> list[Node]:
-    return list(walk(value for effect in step for value in effect.values))
-
-
-def loaded(step: Step) -> list[int]:
-    return sorted({n.number for n in step_nodes(step) if isinstance(n, Load)})
-
-
-def stored(step: Step) -> list[int]:
-    return [effect.target for effect in step if effect.action in ("store", "take")]
 
 
 def widening_arguments(op: Op) -> list[str]:
@@ -124,28 +146,45 @@ def schedule(stage: Stage, op: Op) -> Schedule:
     # Atomics adjoin only with one element a thread.
     takes_packs = not is_heavy and stage.kind != "scatter"
     width = _halved(TUNING.pack, words, TUNING.small_block_words) if takes_packs else 1
-    elements = 1 if is_heavy else _elements(stage, cost, width)
-    large = _large(stage)
-    held = _held(stage, large) if elements > 1 else ()
-    revisits = held and len(stage.passes) > 1
+    packs = Packs.of(stage, op)
+    elements = 1 if is_heavy else _elements(stage, packs, cost, width)
+    is_select = stage.kind == "select"
+    held = packs.held(TUNING.held_inputs) if elements > 1 and not is_select else ()
+    revisits = stage.spreads or (bool(held) and len(stage.passes) > 1)
     is_light = not is_heavy and words * width <= TUNING.large_block_words
+    reduces = stage.kind == "reduce"
+    rounded = _rounded(stage, op)
+    rough = _rough(stage, rounded)
     return Schedule(
-        stage,
-        _reals(stage, nodes, op),
-        width,
-        large,
-        elements,
-        elements if revisits else min(elements, TUNING.narrow_elements),
-        (
-            TUNING.large_block
-            if stage.kind == "reduce" and is_light
-            else TUNING.small_block
+        stage=stage,
+        packs=packs,
+        reals=_reals(stage, nodes, op),
+        max_width=width,
+        large=packs.large(),
+        elements=elements,
+        narrow_elements=elements if revisits else min(elements, TUNING.narrow_elements),
+        may_double=reduces
+        and revisits
+        and not stage.spreads
+        and 2 * elements * cost <= TUNING.unrolled_cost,
+        max_threads=(
+            TUNING.large_block if reduces and is_light else TUNING.small_block
         ),
-        held,
-        sum(_WORDS[slot.kind] for slot in stage.slots if not slot.fold),
-        _is_one_dimension(stage, op),
-        _rewrites_rows(stage),
-        _from_operands(stage, op),
+        peels=stage.kind in ("map", "reduce")
+        and width > 1
+        and not (stage.spreads or stage.over_parts or packs.groups),
+        held=held,
+        early=(
+            tuple(dict.fromkeys(n for s in stage.rows[1:-1] for n in packs.loads(s)))
+            if reduces
+            else ()
+        ),
+        rough=rough,
+        rounded=rounded if rough else (),
+        kept_words=sum(_WORDS[slot.kind] for slot in stage.slots if not slot.fold),
+        one_dimension=stage.over_parts or _is_one_dimension(stage, op),
+        rewrites_rows=_rewrites_rows(stage),
+        from_operands=_from_operands(stage, op),
     )
 
 
@@ -159,42 +198,35 @@ def _halved(count: int, each: int, budget: int) -> int:
     return count
 
 
-def _elements(stage: Stage, cost: int, width: int) -> int:
+def _elements(stage: Stage, packs: Packs, cost: int, width: int) -> int:
     if stage.kind == "select":  # Each iteration is one pack, and one scan.
         return width
     most = TUNING.reduce_elements if stage.kind == "reduce" else TUNING.map_elements
+    if stage.spreads:
+        each = stage.spreads + len(packs.held(TUNING.held_inputs))
+        most = _halved(TUNING.spread_elements, each, TUNING.spread_words)
     most = most * width // TUNING.pack
     return max(width, _halved(most, cost, TUNING.unrolled_cost))
 
 
-def _large(stage: Stage) -> tuple[int, ...]:
-    """The operands of the passes that have an element for each of the stage's.
-
-    If there is none, as in a sum over all pairs, all of them count.
-    """
-    used = {n for step in stage.passes for n in (*loaded(step), *stored(step))}
-    dense = {
-        number: operand
+def _rounded(stage: Stage, op: Op) -> tuple[int, ...]:
+    """The floating operands that the caller gets, unlike temporaries and statistics."""
+    given = {*op.result_names, *op.arguments, *map(gradient_name, op.arguments)}
+    return tuple(
+        number
         for number, operand in enumerate(stage.operands)
-        if number in used and operand.access in ("read", "write")
-        if not operand.indexed
-    }
-    space = {*stage.kept, *stage.looped}
-    full = (number for number, operand in dense.items() if space <= {*operand.axes})
-    return tuple(full) or tuple(dense)
+        if (operand.access, operand.kind) == ("write", "float")
+        and operand.tensor in given
+    )
 
 
-def _held(stage: Stage, large: Iterable[int]) -> tuple[int, ...]:
-    """The large inputs, first those that most passes read."""
-    if stage.kind == "select":
-        return ()
-    reads = Counter(n for step in stage.passes for n in loaded(step) if n in large)
-    if len(stage.passes) == 1:
-        return tuple(reads)
-    again = [number for number, count in reads.most_common() if count > 1]
-    masks = [number for number in again if stage.operands[number].kind == "bool"]
-    others = [number for number in again if number not in masks]
-    return tuple(sorted(masks + others[: TUNING.held_inputs]))
+def _rough(stage: Stage, rounded: tuple[int, ...]) -> frozenset[Node]:
+    """Only those of the passes are worth it."""
+    tolerant = tolerant_nodes(stage, rounded)
+    nodes = (node for step in stage.passes for node in step_nodes(step))
+    return frozenset(
+        n for n in nodes if isinstance(n, Apply) and n.key in _ROUGH and n in tolerant
+    )
 
 
 def _is_one_dimension(stage: Stage, op: Op) -> bool:

@@ -31,6 +31,8 @@ def describe_stage(op: Op, stage: Stage) -> str:
     def axes(names: Sequence[str]) -> str:
         return describe_axes(frozenset(names), op.shapes)
 
+    if stage.over_parts:
+        return f"adds up the parts of the sums for each of {axes(stage.kept)}"
     verb = _VERBS.get(stage.kind, f"{stage.kind}s")
     if not any(slot.fold for slot in stage.slots):
         return f"{verb} {axes([*stage.kept, *stage.looped])}"
@@ -90,6 +92,12 @@ def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
         yield f"    {'CUDA':<10}{'; '.join(cuda.describe())}"
         yield from (
             f"    {'slow':<10}{describe_repeat(plan.op, r)}" for r in stage.repeats
+        )
+    if program.shortcut:
+        longest = schedule_cuda.schedule(program.shortcut.fused, plan.op).longest_held
+        yield (
+            "  on contiguous rows, the sums across them are taken in the passes along "
+            f"them; on CUDA, for rows of up to {longest:,}"
         )
     for temporary in program.temporaries:
         yield f"  {tensor_label(temporary.name)} is {_typed(plan.op, temporary.type)}"

@@ -14,7 +14,7 @@ from codegen.ir.graph import Node
 from codegen.ops.reduce import Reduce
 from codegen.plan.grouping import Group
 
-# Each thread keeps a row of partial sums, which must stay in its cache.
+# Each CPU thread keeps a row of partial sums, which must stay in its cache.
 _SHORTEST_ROW, _LONGEST_ROW = 16, 65536
 _FEWEST_ROWS = 16
 

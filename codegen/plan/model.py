@@ -121,8 +121,14 @@ class Stage:
     in_order: bool = False
     # Whether its passes go from the end of a row to its start.
     reverse: bool = False
+    # Whether it adds up the parts that a spread left. They stand in for `looped`.
+    over_parts: bool = False
     # The same work on the same operands and uniforms, in more passes with less arithmetic.
     in_cache: Stage | None = field(default=None, compare=False)
+
+    @property
+    def spreads(self) -> int:
+        return sum(operand.access == "spread" for operand in self.operands)
 
 
 @dataclass(frozen=True)
@@ -133,14 +139,23 @@ class Temporary:
     type: TensorType
     zeroed: bool = False
     stands_for: str | None = None
+    # Whether it has a first axis more, for the parts of a spread.
+    in_parts: bool = False
 
 
 @dataclass(frozen=True)
 class Shortcut:
-    """Other stages for the same program, which the CPU takes on contiguous rows."""
+    """Other stages for the same program, taken on contiguous rows.
+
+    `fused` is the one of them that spreads. It is followed by the stage that takes its
+    sums: `whole` on the CPU, and `in_parts` on a GPU.
+    """
 
     condition: Node
     stages: tuple[Stage, ...]
+    fused: Stage
+    whole: Stage
+    in_parts: Stage
 
 
 @dataclass(frozen=True)
@@ -207,6 +222,7 @@ class Plan:
     stages: Mapping[Stage, str]
     # The same, followed by the stages of the shortcuts.
     cpu_stages: Mapping[Stage, str]
+    cuda_stages: Mapping[Stage, str]
 
     @property
     def statistic_count(self) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from codegen.formula.op import Op, Path
 from codegen.passes.order import drafts
 from codegen.plan.model import Plan, PlannedPath, Stage
@@ -16,10 +18,17 @@ def plan_op(op: Op) -> Plan:
         new = [stage for stage in dict.fromkeys(found) if stage not in stages]
         stages |= {stage: f"{direction}_{number}" for number, stage in enumerate(new)}
     programs = (p for path in paths for p in (path.forward, path.backward))
-    found = (s for p in programs if p.shortcut for s in p.shortcut.stages)
-    new = [stage for stage in dict.fromkeys(found) if stage not in stages]
-    fused = {stage: f"fused_{number}" for number, stage in enumerate(new)}
-    return Plan(op, paths, stages, stages | fused)
+    shortcuts = [program.shortcut for program in programs if program.shortcut]
+
+    def with_shortcuts(last: Iterable[Stage]) -> dict[Stage, str]:
+        """A stage of both back ends has one number."""
+        found = dict.fromkeys([*(s for each in shortcuts for s in each.stages), *last])
+        new = [stage for stage in found if stage not in stages]
+        return stages | {stage: f"fused_{number}" for number, stage in enumerate(new)}
+
+    on_cpu = with_shortcuts(each.whole for each in shortcuts)
+    on_cuda = with_shortcuts(each.in_parts for each in shortcuts)
+    return Plan(op, paths, stages, on_cpu, on_cuda)
 
 
 def _plan_path(op: Op, path: Path) -> PlannedPath:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.formula.op import Shapes
@@ -72,30 +72,52 @@ class _Planner:
         if pair is None:
             return None
         along, across = pair
+        sums: dict[Node, Tensor] = {}
         spreads = []
         for node in across.produces:
-            if node not in self.in_memory:
-                self.in_memory[node] = self._temporary(node)
-            target = self.in_memory[node].name
-            spreads.append(Store(target, tuple(across.kept), node.args[0]))
-        finish = Group("map", NO_AXES, across.kept, stores=across.stores)
-        changed = {
-            along: [
-                self._stage(replace(along, spreads=spreads), build.TRUE),
-                self._stage(finish, build.TRUE),
-            ],
-            across: [],
-        }
-        chosen = (s for g, stage in stages.items() for s in changed.get(g, [stage]))
-        return Shortcut(fusion.worthwhile(along, across, guards), tuple(chosen))
+            sums[node] = self._temporary(node, in_parts=True)
+            spreads.append(Store(sums[node].name, tuple(across.kept), node.args[0]))
+        fused = self._stage(replace(along, spreads=spreads), build.TRUE)
+
+        def finish(group: Group, total: Callable[[Node], Node]) -> Stage:
+            def rule(node: Node, args: tuple[Node, ...]) -> Node:
+                if node in sums:
+                    return total(node)
+                return self.in_memory.get(node) or node.with_args(args)
+
+            changed = group.rewritten(
+                lambda roots: rewrite(
+                    roots, rule, self.names, lambda n: not isinstance(n, Produced)
+                )
+            )
+            return build_stage(changed, build.TRUE, self.shapes, self.names)
+
+        def sum_of_parts(node: Node) -> Node:
+            space = across.kept | across.looped
+            return node.with_args((build.tensor(sums[node].name, "float", space),))
+
+        whole = Group("map", NO_AXES, across.kept, stores=across.stores)
+        return Shortcut(
+            fusion.worthwhile(along, across, guards),
+            tuple(
+                fused if g is along else stages[g] for g in stages if g is not across
+            ),
+            fused,
+            finish(whole, sums.__getitem__),
+            replace(finish(across, sum_of_parts), over_parts=True),
+        )
 
     def _temporary(
-        self, node: Node, dtype: str | None = None, stands_for: str | None = None
+        self,
+        node: Node,
+        dtype: str | None = None,
+        stands_for: str | None = None,
+        in_parts: bool = False,
     ) -> Tensor:
         name = f"temporary {len(self.temporaries)}"
         type = self.shapes.plain_type(dtype or _TEMPORARY_DTYPES[node.kind], node.axes)
         zeroed = isinstance(node, Produced) and node.starts_as_zeros
-        self.temporaries.append(Temporary(name, type, zeroed, stands_for))
+        self.temporaries.append(Temporary(name, type, zeroed, stands_for, in_parts))
         return build.tensor(name, node.kind, node.axes)
 
     def _place_result(self, store: Store) -> None:

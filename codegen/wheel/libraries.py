@@ -13,7 +13,7 @@ import torch
 from codegen.ahead import DTYPES, usual_keys
 from codegen.wheel.naming import WheelError
 from runtime import libraries
-from runtime.build import find_nvcc, toolchain
+from runtime.build import find_nvcc, toolchain, torch_config
 from runtime.build.instruction_sets import INSTRUCTION_SETS
 from runtime.build.library import build_libraries
 from runtime.build.recipes import Library
@@ -35,11 +35,22 @@ class Libraries:
 def wheel_libraries(package: ModuleType, sources: Sequence[Path]) -> Libraries:
     csrc = Path(str(package.__file__)).parent / "csrc"
     cuda, sets = _cuda_version(), _instruction_sets()
+    gpus = (
+        torch_config.shipped_architecture_flags(toolchain.cuda_compiler())
+        if cuda
+        else []
+    )
     wanted: dict[str, Library] = {}
     keys: dict[tuple[str, str], list[Key]] = {}
 
     def add(name: str, library: Library, isa: str = sets[-1]) -> None:
-        wanted[f"{name}.so"] = replace(library, isa=isa, link_flags=("-s",), label=name)
+        units = tuple(
+            replace(unit, flags=(*unit.flags, *gpus)) if unit.by_nvcc else unit
+            for unit in library.units
+        )
+        wanted[f"{name}.so"] = replace(
+            library, units=units, isa=isa, link_flags=("-s",), label=name
+        )
 
     def add_instances(op: str, back_end: str, isas: dict[str, str]) -> None:
         """`isas` has the instruction set of each target."""

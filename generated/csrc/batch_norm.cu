@@ -113,7 +113,7 @@ struct Sum {
 
 // forward_0 reduces [N, S] for each of [C].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Moments<Float>>;
   using Large = cuda::Operands<0, 7>;  // out, input
@@ -129,7 +129,8 @@ struct Forward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -157,11 +158,21 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> value_2;
-  typename decltype(input)::Pack input_packs[Tile::kUnroll];
+  const auto weight_row = tile.load_row(weight);
+  const auto bias_row = tile.load_row(bias);
+  cuda::Held<decltype(input)> input_packs;
 
   // Pass 0 gives moments.
+  const auto pass_0 = [&]<class At>(const At&, const auto& input_pack) OPMILL_INLINE_LAMBDA {
+    Float moments_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      moments_terms[k] = input_pack[k];
+    }
+    moments.add(moments_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -173,33 +184,42 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float moments_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        moments_terms[k] = input_packs[u][k];
-      }
-      moments.add(moments_terms);
+      pass_0(tile.locate(i), input_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      input_packs.edge = input.load(at);
+      pass_0(at, input_packs.edge);
     }
   }
   if (!tile.reduce(0, moments)) return;
 
   if (tile.has_row()) {
-    const auto at = tile.row_start();
-    const auto weight_pack = weight.load(at);
-    const auto bias_pack = bias.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
       const Float variance = moments[k].squares / constant;
       mu[k] = math::where(flag, moments[k].mean, Float(kNan));
       invstd[k] = math::rsqrt(variance + eps);
-      value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
-      value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
+      value[k] = math::where(has_weight, weight_row[k], Float(1.0));
+      value_2[k] = math::where(has_bias, bias_row[k], Float(0.0));
     }
   }
 
   // Pass 1 gives out.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& input_pack) OPMILL_INLINE_LAMBDA {
+    Float out_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float out_2 = (input_pack[k] - mu[k]) * invstd[k] * value[k] + value_2[k];
+      out_pack[k] = out_2;
+    }
+    out.store(at, out_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -213,14 +233,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float out_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float out_2 = (input_packs[u][k] - mu[k]) * invstd[k] * value[k] + value_2[k];
-        out_pack[k] = out_2;
-      }
-      out.store(at, out_pack);
+      pass_1(tile.locate(i), input_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
+      pass_1(at, input_packs.edge);
     }
   }
 
@@ -257,15 +278,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[1].real;
   const Float eps = launch.uniforms[2].real;
   const Float size_N_S = launch.uniforms[7].real;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, batch_norm_forward_0<Packed>, Packed::shape(), launch, flag, constant,
+                      eps, size_N_S);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_0<Peeled>, Peeled::shape(), launch, flag, constant,
                       eps, size_N_S);
   } else {
     cuda::launch_rows(name, batch_norm_forward_0<Narrow>, Narrow::shape(), launch, flag, constant,
@@ -275,9 +300,8 @@ void forward_0(const Launch& launch) {
 
 // forward_1 maps [C].
 template <class Float>
-struct Forward1 {
+struct Forward1 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large =
       cuda::Operands<0, 1, 2, 3, 4, 5>;     // new_running_mean, new_running_var, temporary_0,
                                             // running_mean, temporary_1, running_var
@@ -309,13 +333,32 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 3> running_mean(tile);
   const cuda::Tensor<Tile, Float, 4> temporary_1(tile);
   const cuda::Tensor<Tile, Float, 5> running_var(tile);
-  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
-  typename decltype(running_mean)::Pack running_mean_packs[Tile::kUnroll];
-  typename decltype(temporary_1)::Pack temporary_1_packs[Tile::kUnroll];
-  typename decltype(running_var)::Pack running_var_packs[Tile::kUnroll];
+  cuda::Held<decltype(temporary_0)> temporary_0_packs;
+  cuda::Held<decltype(running_mean)> running_mean_packs;
+  cuda::Held<decltype(temporary_1)> temporary_1_packs;
+  cuda::Held<decltype(running_var)> running_var_packs;
 
+  const auto pass_0 = [&]<class At>(const At& at, const auto& temporary_0_pack,
+                                    const auto& running_mean_pack, const auto& temporary_1_pack,
+                                    const auto& running_var_pack) OPMILL_INLINE_LAMBDA {
+    Float new_running_mean_pack[At::kWidth];
+    Float new_running_var_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float mu = math::where(flag, temporary_0_pack[k], Float(kNan));
+      const Float new_running_mean_2 = math::lerp(running_mean_pack[k], mu, momentum);
+      const Float variance = math::divide_by(temporary_1_pack[k], constant, constant_2);
+      const Float new_running_var_2 =
+          math::lerp(running_var_pack[k],
+                     math::divide_by(variance * size_N_S, constant_3, constant_4), momentum);
+      new_running_mean_pack[k] = new_running_mean_2;
+      new_running_var_pack[k] = new_running_var_2;
+    }
+    new_running_mean.store(at, new_running_mean_pack);
+    new_running_var.store(at, new_running_var_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -330,22 +373,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float new_running_mean_pack[Tile::kWidth];
-      Float new_running_var_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float mu = math::where(flag, temporary_0_packs[u][k], Float(kNan));
-        const Float new_running_mean_2 = math::lerp(running_mean_packs[u][k], mu, momentum);
-        const Float variance = math::divide_by(temporary_1_packs[u][k], constant, constant_2);
-        const Float new_running_var_2 =
-            math::lerp(running_var_packs[u][k],
-                       math::divide_by(variance * size_N_S, constant_3, constant_4), momentum);
-        new_running_mean_pack[k] = new_running_mean_2;
-        new_running_var_pack[k] = new_running_var_2;
-      }
-      new_running_mean.store(at, new_running_mean_pack);
-      new_running_var.store(at, new_running_var_pack);
+      pass_0(tile.locate(i), temporary_0_packs[u], running_mean_packs[u], temporary_1_packs[u],
+             running_var_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      temporary_0_packs.edge = temporary_0.load(at);
+      running_mean_packs.edge = running_mean.load(at);
+      temporary_1_packs.edge = temporary_1.load(at);
+      running_var_packs.edge = running_var.load(at);
+      pass_0(at, temporary_0_packs.edge, running_mean_packs.edge, temporary_1_packs.edge,
+             running_var_packs.edge);
     }
   }
 }
@@ -353,8 +394,9 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward1<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward1<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const Float momentum = launch.uniforms[1].real;
   const Float constant = launch.uniforms[2].real;
@@ -363,8 +405,11 @@ void forward_1(const Launch& launch) {
   const Float constant_3 = launch.uniforms[5].real;
   const Float constant_4 = launch.uniforms[6].real;
   const char* name = launch.wide ? "forward_1<double>" : "forward_1<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, batch_norm_forward_1<Packed>, Packed::shape(), launch, flag, momentum,
+                      constant, constant_2, size_N_S, constant_3, constant_4);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_1<Peeled>, Peeled::shape(), launch, flag, momentum,
                       constant, constant_2, size_N_S, constant_3, constant_4);
   } else {
     cuda::launch_rows(name, batch_norm_forward_1<Narrow>, Narrow::shape(), launch, flag, momentum,
@@ -374,7 +419,7 @@ void forward_1(const Launch& launch) {
 
 // forward_2 reduces [N, S] for each of [C].
 template <class Float>
-struct Forward2 {
+struct Forward2 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Moments<Float>>;
   using Large = cuda::Operands<0, 5>;  // out, input
@@ -390,7 +435,8 @@ struct Forward2 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -416,11 +462,21 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> value_2;
-  typename decltype(input)::Pack input_packs[Tile::kUnroll];
+  const auto weight_row = tile.load_row(weight);
+  const auto bias_row = tile.load_row(bias);
+  cuda::Held<decltype(input)> input_packs;
 
   // Pass 0 gives moments.
+  const auto pass_0 = [&]<class At>(const At&, const auto& input_pack) OPMILL_INLINE_LAMBDA {
+    Float moments_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      moments_terms[k] = input_pack[k];
+    }
+    moments.add(moments_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -432,33 +488,42 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float moments_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        moments_terms[k] = input_packs[u][k];
-      }
-      moments.add(moments_terms);
+      pass_0(tile.locate(i), input_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      input_packs.edge = input.load(at);
+      pass_0(at, input_packs.edge);
     }
   }
   if (!tile.reduce(0, moments)) return;
 
   if (tile.has_row()) {
-    const auto at = tile.row_start();
-    const auto weight_pack = weight.load(at);
-    const auto bias_pack = bias.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
       const Float variance = moments[k].squares / constant;
       mu[k] = math::where(flag, moments[k].mean, Float(kNan));
       invstd[k] = math::rsqrt(variance + eps);
-      value[k] = math::where(has_weight, weight_pack[k], Float(1.0));
-      value_2[k] = math::where(has_bias, bias_pack[k], Float(0.0));
+      value[k] = math::where(has_weight, weight_row[k], Float(1.0));
+      value_2[k] = math::where(has_bias, bias_row[k], Float(0.0));
     }
   }
 
   // Pass 1 gives out.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& input_pack) OPMILL_INLINE_LAMBDA {
+    Float out_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float out_2 = (input_pack[k] - mu[k]) * invstd[k] * value[k] + value_2[k];
+      out_pack[k] = out_2;
+    }
+    out.store(at, out_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -472,14 +537,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float out_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float out_2 = (input_packs[u][k] - mu[k]) * invstd[k] * value[k] + value_2[k];
-        out_pack[k] = out_2;
-      }
-      out.store(at, out_pack);
+      pass_1(tile.locate(i), input_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
+      pass_1(at, input_packs.edge);
     }
   }
 
@@ -510,15 +576,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_2(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward2<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward2<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward2<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward2<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward2<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[1].real;
   const Float eps = launch.uniforms[2].real;
   const Float size_N_S = launch.uniforms[7].real;
   const char* name = launch.wide ? "forward_2<double>" : "forward_2<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, batch_norm_forward_2<Packed>, Packed::shape(), launch, flag, constant,
+                      eps, size_N_S);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_2<Peeled>, Peeled::shape(), launch, flag, constant,
                       eps, size_N_S);
   } else {
     cuda::launch_rows(name, batch_norm_forward_2<Narrow>, Narrow::shape(), launch, flag, constant,
@@ -528,9 +598,8 @@ void forward_2(const Launch& launch) {
 
 // forward_3 maps [N, C, S].
 template <class Float>
-struct Forward3 {
+struct Forward3 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<0, 5>;  // out, input
   using Held = cuda::Operands<5>;      // input
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
@@ -564,7 +633,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> value_2;
-  typename decltype(input)::Pack input_packs[Tile::kUnroll];
+  cuda::Held<decltype(input)> input_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -581,8 +650,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
   }
 
+  const auto pass_0 = [&]<class At>(const At& at, const auto& input_pack) OPMILL_INLINE_LAMBDA {
+    Float out_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float out_2 = (input_pack[k] - running_mean_2[k]) * invstd[k] * value[k] + value_2[k];
+      out_pack[k] = out_2;
+    }
+    out.store(at, out_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -594,15 +672,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float out_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product = (input_packs[u][k] - running_mean_2[k]) * invstd[k] * value[k];
-        const Float out_2 = product + value_2[k];
-        out_pack[k] = out_2;
-      }
-      out.store(at, out_pack);
+      pass_0(tile.locate(i), input_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      input_packs.edge = input.load(at);
+      pass_0(at, input_packs.edge);
     }
   }
 }
@@ -610,12 +688,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_3(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward3<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward3<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward3<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward3<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward3<Float>, cuda::Form::Narrow>;
   const Float eps = launch.uniforms[0].real;
   const char* name = launch.wide ? "forward_3<double>" : "forward_3<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, batch_norm_forward_3<Packed>, Packed::shape(), launch, eps);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, batch_norm_forward_3<Peeled>, Peeled::shape(), launch, eps);
   } else {
     cuda::launch_rows(name, batch_norm_forward_3<Narrow>, Narrow::shape(), launch, eps);
   }
@@ -623,7 +704,7 @@ void forward_3(const Launch& launch) {
 
 // backward_0 reduces [N, S] for each of [C].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
   using Large = cuda::Operands<0, 4, 5>;  // grad_input, input, grad_out
@@ -639,7 +720,8 @@ struct Backward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -668,8 +750,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> div_2;
-  typename decltype(input)::Pack input_packs[Tile::kUnroll];
-  typename decltype(grad_out)::Pack grad_out_packs[Tile::kUnroll];
+  const auto weight_row = tile.load_row(weight);
+  const auto saved_1_row = tile.load_row(saved_1);
+  cuda::Held<decltype(input)> input_packs;
+  cuda::Held<decltype(grad_out)> grad_out_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -681,8 +765,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum, sum_2.
+  const auto pass_0 = [&]<class At>(const At&, const auto& input_pack, const auto& grad_out_pack)
+                          OPMILL_INLINE_LAMBDA {
+                            Float sum_terms[At::kWidth];
+                            Float sum_2_terms[At::kWidth];
+#pragma unroll
+                            for (int k = 0; k < At::kWidth; ++k) {
+                              sum_terms[k] = grad_out_pack[k] * (input_pack[k] - mu[k]);
+                              sum_2_terms[k] = grad_out_pack[k];
+                            }
+                            sum.add(sum_terms);
+                            sum_2.add(sum_2_terms);
+                          };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -695,40 +791,52 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
-      Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        sum_terms[k] = grad_out_packs[u][k] * (input_packs[u][k] - mu[k]);
-        sum_2_terms[k] = grad_out_packs[u][k];
-      }
-      sum.add(sum_terms);
-      sum_2.add(sum_2_terms);
+      pass_0(tile.locate(i), input_packs[u], grad_out_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      input_packs.edge = input.load(at);
+      grad_out_packs.edge = grad_out.load(at);
+      pass_0(at, input_packs.edge, grad_out_packs.edge);
     }
   }
   if (!tile.reduce(0, sum, sum_2)) return;
 
   if (tile.has_row()) {
-    const auto at = tile.row_start();
-    const auto weight_pack = weight.load(at);
-    const auto saved_1_pack = saved_1.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
-      const Float chosen = math::where(has_weight, weight_pack[k], Float(1.0));
+      const Float chosen = math::where(has_weight, weight_row[k], Float(1.0));
       const Float product = Float(-0.5) * math::where(flag, sum[k].result() * chosen, Float(0.0));
-      const Float product_2 = product * (saved_1_pack[k] * saved_1_pack[k] * saved_1_pack[k]);
+      const Float quotient =
+          product * (saved_1_row[k] * saved_1_row[k] * saved_1_row[k]) / constant;
       const Float chosen_2 =
-          math::where(flag, -(sum_2[k].result() * chosen * saved_1_pack[k]), Float(0.0));
-      div[k] = product_2 / constant;
+          math::where(flag, -(sum_2[k].result() * chosen * saved_1_row[k]), Float(0.0));
+      div[k] = quotient;
       value[k] = chosen;
-      invstd[k] = saved_1_pack[k];
+      invstd[k] = saved_1_row[k];
       div_2[k] = chosen_2 / size_N_S;
     }
   }
 
   // Pass 1 gives grad_input.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& input_pack,
+                                    const auto& grad_out_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_input_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_input) {
+        const Float product = div[k] * (input_pack[k] - mu[k]);
+        const Float sum_3 = product + product + grad_out_pack[k] * value[k] * invstd[k] + div_2[k];
+        grad_input_pack[k] = math::where(has_grad_out, sum_3, Float(0.0));
+      }
+    }
+    if (has_grad_input) grad_input.store(at, grad_input_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -743,17 +851,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_input_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_input) {
-          const Float product = div[k] * (input_packs[u][k] - mu[k]);
-          const Float sum_3 = product + product + grad_out_packs[u][k] * value[k] * invstd[k];
-          grad_input_pack[k] = math::where(has_grad_out, sum_3 + div_2[k], Float(0.0));
-        }
-      }
-      if (has_grad_input) grad_input.store(at, grad_input_pack);
+      pass_1(tile.locate(i), input_packs[u], grad_out_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
+      if (!tile.holds_edges()) grad_out_packs.edge = grad_out.load(at);
+      pass_1(at, input_packs.edge, grad_out_packs.edge);
     }
   }
 
@@ -780,16 +887,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[2].real;
   const Float size_N_S = launch.uniforms[3].real;
   const Bool flag_2 = launch.uniforms[6].integer;
   const Bool flag_3 = launch.uniforms[8].integer;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, batch_norm_backward_0<Packed>, Packed::shape(), launch, flag, constant,
+                      size_N_S, flag_2, flag_3);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, batch_norm_backward_0<Peeled>, Peeled::shape(), launch, flag, constant,
                       size_N_S, flag_2, flag_3);
   } else {
     cuda::launch_rows(name, batch_norm_backward_0<Narrow>, Narrow::shape(), launch, flag, constant,
@@ -799,7 +910,7 @@ void backward_0(const Launch& launch) {
 
 // backward_1 reduces [N, S] for each of [C].
 template <class Float>
-struct Backward1 {
+struct Backward1 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
   using Large = cuda::Operands<0, 6, 7>;  // grad_input, input, grad_out
@@ -842,8 +953,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> running_mean_2;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> invstd;
-  typename decltype(input)::Pack input_packs[Tile::kUnroll];
-  typename decltype(grad_out)::Pack grad_out_packs[Tile::kUnroll];
+  cuda::Held<decltype(input)> input_packs;
+  cuda::Held<decltype(grad_out)> grad_out_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -859,8 +970,27 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum, sum_2, grad_input.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& input_pack,
+                                    const auto& grad_out_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_input_pack[At::kWidth] = {};
+    Float sum_terms[At::kWidth];
+    Float sum_2_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_input) {
+        const Float chosen =
+            math::where(has_grad_out, grad_out_pack[k] * value[k] * invstd[k], Float(0.0));
+        grad_input_pack[k] = chosen;
+      }
+      sum_terms[k] = grad_out_pack[k] * (input_pack[k] - running_mean_2[k]);
+      sum_2_terms[k] = grad_out_pack[k];
+    }
+    sum.add(sum_terms);
+    sum_2.add(sum_2_terms);
+    if (has_grad_input) grad_input.store(at, grad_input_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -873,24 +1003,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_input_pack[Tile::kWidth] = {};
-      Float sum_terms[Tile::kWidth];
-      Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product = grad_out_packs[u][k] * (input_packs[u][k] - running_mean_2[k]);
-        if (has_grad_input) {
-          const Float chosen =
-              math::where(has_grad_out, grad_out_packs[u][k] * value[k] * invstd[k], Float(0.0));
-          grad_input_pack[k] = chosen;
-        }
-        sum_terms[k] = product;
-        sum_2_terms[k] = grad_out_packs[u][k];
-      }
-      sum.add(sum_terms);
-      sum_2.add(sum_2_terms);
-      if (has_grad_input) grad_input.store(at, grad_input_pack);
+      pass_0(tile.locate(i), input_packs[u], grad_out_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      input_packs.edge = input.load(at);
+      grad_out_packs.edge = grad_out.load(at);
+      pass_0(at, input_packs.edge, grad_out_packs.edge);
     }
   }
   if (!tile.reduce(0, sum, sum_2)) return;
@@ -918,15 +1040,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward1<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward1<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Narrow>;
   const Float eps = launch.uniforms[1].real;
   const Bool flag = launch.uniforms[4].integer;
   const Bool flag_2 = launch.uniforms[5].integer;
   const Bool flag_3 = launch.uniforms[7].integer;
   const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, batch_norm_backward_1<Packed>, Packed::shape(), launch, eps, flag,
+                      flag_2, flag_3);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, batch_norm_backward_1<Peeled>, Peeled::shape(), launch, eps, flag,
                       flag_2, flag_3);
   } else {
     cuda::launch_rows(name, batch_norm_backward_1<Narrow>, Narrow::shape(), launch, eps, flag,

@@ -44,11 +44,11 @@ struct Sum {
 
 // forward_0 maps [..., D].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<0, 1>;  // result, self
   using Held = cuda::Operands<1>;      // self
+  using Rounded = cuda::Operands<0>;   // result
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
                                                .operands = 3,
                                                .passes = 1,
@@ -67,14 +67,26 @@ template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     bias_gelu_forward_0(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Float, 1> self(tile);
   const cuda::Tensor<Tile, Float, 2> bias(tile);
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    const auto bias_pack = bias.load(at);
+    Float result_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float sum = self_pack[k] + bias_pack[k];
+      const Float sum_2 = Float(1.5957691216057308) + Float(0.07135481627260025) * (sum * sum);
+      result_pack[k] = sum * Rough::sigmoid(sum * sum_2);
+    }
+    result.store(at, result_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -86,16 +98,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      const auto bias_pack = bias.load(at);
-      Float result_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float sum = self_packs[u][k] + bias_pack[k];
-        const Float sum_2 = Float(1.5957691216057308) + Float(0.07135481627260025) * (sum * sum);
-        result_pack[k] = sum * math::sigmoid(sum * sum_2);
-      }
-      result.store(at, result_pack);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
 }
@@ -103,11 +114,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, bias_gelu_forward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, bias_gelu_forward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, bias_gelu_forward_0<Narrow>, Narrow::shape(), launch);
   }
@@ -115,11 +129,12 @@ void forward_0(const Launch& launch) {
 
 // backward_0 reduces [...] for each of [D].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<0, 3, 4>;  // grad_self, self, grad_result
   using Held = cuda::Operands<3, 4>;      // self, grad_result
+  using Rounded = cuda::Operands<0, 1>;   // grad_self, grad_bias
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 5,
                                                .passes = 1,
@@ -138,6 +153,7 @@ template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     bias_gelu_backward_0(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> grad_self(tile);
   const cuda::Tensor<Tile, Float, 1> grad_bias(tile);
@@ -148,8 +164,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_grad_bias = grad_bias.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Float> bias_2;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
+  cuda::Held<decltype(grad_result)> grad_result_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -161,8 +177,34 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum, grad_self.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack,
+                                    const auto& grad_result_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_self_pack[At::kWidth] = {};
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float sum_2 = self_pack[k] + bias_2[k];
+      const Bool condition = sum_2 < Float(0.0);
+      const Float product = sum_2 * sum_2;
+      const Float sum_3 = Float(1.5957691216057308) + Float(0.07135481627260025) * product;
+      const Float product_2 = sum_2 * sum_3;
+      const Float exp = Rough::exp(math::where(condition, product_2, -product_2));
+      const Float reciprocal = Rough::reciprocal(Float(1.0) + exp);
+      const Float product_3 = exp * reciprocal;
+      const Float sum_4 = Float(1.5957691216057308) + Float(0.21406444881780073) * product;
+      const Float sum_5 =
+          math::where(condition, product_3, reciprocal) + product_3 * reciprocal * sum_2 * sum_4;
+      const Float product_4 = grad_result_pack[k] * sum_5;
+      if (has_grad_self) {
+        grad_self_pack[k] = product_4;
+      }
+      sum_terms[k] = product_4;
+    }
+    sum.add(sum_terms);
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -175,30 +217,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_self_pack[Tile::kWidth] = {};
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float sum_2 = self_packs[u][k] + bias_2[k];
-        const Bool condition = sum_2 < Float(0.0);
-        const Float product = sum_2 * sum_2;
-        const Float sum_3 = Float(1.5957691216057308) + Float(0.07135481627260025) * product;
-        const Float product_2 = sum_2 * sum_3;
-        const Float exp = math::exp(math::where(condition, product_2, -product_2));
-        const Float reciprocal = math::reciprocal(Float(1.0) + exp);
-        const Float product_3 = exp * reciprocal;
-        const Float sum_4 = Float(1.5957691216057308) + Float(0.21406444881780073) * product;
-        const Float sum_5 =
-            math::where(condition, product_3, reciprocal) + product_3 * reciprocal * sum_2 * sum_4;
-        const Float product_4 = grad_result_packs[u][k] * sum_5;
-        if (has_grad_self) {
-          grad_self_pack[k] = product_4;
-        }
-        sum_terms[k] = product_4;
-      }
-      sum.add(sum_terms);
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_0(tile.locate(i), self_packs[u], grad_result_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      grad_result_packs.edge = grad_result.load(at);
+      pass_0(at, self_packs.edge, grad_result_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -219,11 +247,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, bias_gelu_backward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, bias_gelu_backward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, bias_gelu_backward_0<Narrow>, Narrow::shape(), launch);
   }

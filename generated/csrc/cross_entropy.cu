@@ -30,9 +30,9 @@ struct ExpSum {
     const Float new_top = math::maximum(top, batch_largest);
     const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
     const Float batch_total =
-        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return math::exp(xs[i] - shift); },
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return cuda::exp_term(xs[i] - shift); },
                          [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
-    const Float new_weight = weight * math::exp(top - shift) + batch_total;
+    const Float new_weight = weight * cuda::exp_term(top - shift) + batch_total;
     *this = {new_top, new_weight};
   }
   template <class... Inputs>
@@ -46,7 +46,7 @@ struct ExpSum {
     const Float new_top = math::maximum(top, other.top);
     const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
     const Float new_weight =
-        weight * math::exp(top - shift) + other.weight * math::exp(other.top - shift);
+        weight * cuda::exp_term(top - shift) + other.weight * cuda::exp_term(other.top - shift);
     *this = {new_top, new_weight};
   }
   template <class Other, class Change>
@@ -116,7 +116,7 @@ struct IntSum {
 
 // forward_0 reduces [V] for each of [B].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<ExpSum<Float>>;
   using Large = cuda::Operands<4>;  // logits
@@ -148,11 +148,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_saved_1 = saved_1.present();
   const Bool has_saved_2 = saved_2.present();
   cuda::PerRow<Tile, ExpSum<Float>> exp_sum;
-  typename decltype(logits)::Pack logits_packs[Tile::kUnroll];
+  cuda::Held<decltype(logits)> logits_packs;
 
   // Pass 0 gives exp_sum.
+  const auto pass_0 = [&]<class At>(const At&, const auto& logits_pack) OPMILL_INLINE_LAMBDA {
+    Float exp_sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      exp_sum_terms[k] = logits_pack[k];
+    }
+    exp_sum.add(exp_sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -164,12 +172,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float exp_sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        exp_sum_terms[k] = logits_packs[u][k];
-      }
-      exp_sum.add(exp_sum_terms);
+      pass_0(tile.locate(i), logits_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      logits_packs.edge = logits.load(at);
+      pass_0(at, logits_packs.edge);
     }
   }
   if (!tile.reduce(0, exp_sum)) return;
@@ -203,12 +214,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, cross_entropy_forward_0<Packed>, Packed::shape(), launch, flag);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, cross_entropy_forward_0<Peeled>, Peeled::shape(), launch, flag);
   } else {
     cuda::launch_rows(name, cross_entropy_forward_0<Narrow>, Narrow::shape(), launch, flag);
   }
@@ -216,7 +230,7 @@ void forward_0(const Launch& launch) {
 
 // forward_1 reduces [B].
 template <class Float>
-struct Forward1 {
+struct Forward1 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>, IntSum<Int>>;
   using Large = cuda::Operands<2, 4, 5>;  // target, temporary_0, temporary_1
@@ -250,13 +264,36 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_saved_0 = saved_0.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, IntSum<Int>> sum_2;
-  typename decltype(target)::Pack target_packs[Tile::kUnroll];
-  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
-  typename decltype(temporary_1)::Pack temporary_1_packs[Tile::kUnroll];
+  cuda::Held<decltype(target)> target_packs;
+  cuda::Held<decltype(temporary_0)> temporary_0_packs;
+  cuda::Held<decltype(temporary_1)> temporary_1_packs;
 
   // Pass 0 gives sum, sum_2.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& target_pack,
+                                    const auto& temporary_0_pack,
+                                    const auto& temporary_1_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+    Int sum_2_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Bool counted = target_pack[k] != ignore_index;
+      const Int chosen = math::where(counted, target_pack[k], Int(int64_t(0)));
+      const Bool condition = math::logical_and(chosen >= Int(int64_t(0)), chosen < size_V);
+      if (!condition)
+        cuda::fail("cross_entropy: index out of range for axis V in `where(counted, target, 0)`");
+      const Float chosen_2 = math::where(math::bitwise_and(math::isinf(temporary_0_pack[k]), flag),
+                                         Float(kNan), temporary_1_pack[k]);
+      const Float difference =
+          logits.gather(at, k, chosen) - temporary_0_pack[k] - math::log(chosen_2);
+      const Float loss = -difference;
+      sum_terms[k] = math::where(counted, loss, Float(0.0));
+      sum_2_terms[k] = math::convert<int64_t>(counted);
+    }
+    sum.add(sum_terms);
+    sum_2.add(sum_2_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -270,26 +307,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-      Int sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Bool counted = target_packs[u][k] != ignore_index;
-        const Int chosen = math::where(counted, target_packs[u][k], Int(int64_t(0)));
-        const Bool condition = math::logical_and(chosen >= Int(int64_t(0)), chosen < size_V);
-        if (!condition)
-          cuda::fail("cross_entropy: index out of range for axis V in `where(counted, target, 0)`");
-        const Bool condition_2 = math::bitwise_and(math::isinf(temporary_0_packs[u][k]), flag);
-        const Float chosen_2 = math::where(condition_2, Float(kNan), temporary_1_packs[u][k]);
-        const Float difference =
-            logits.gather(at, k, chosen) - temporary_0_packs[u][k] - math::log(chosen_2);
-        const Float loss = -difference;
-        sum_terms[k] = math::where(counted, loss, Float(0.0));
-        sum_2_terms[k] = math::convert<int64_t>(counted);
-      }
-      sum.add(sum_terms);
-      sum_2.add(sum_2_terms);
+      pass_0(tile.locate(i), target_packs[u], temporary_0_packs[u], temporary_1_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      target_packs.edge = target.load(at);
+      temporary_0_packs.edge = temporary_0.load(at);
+      temporary_1_packs.edge = temporary_1.load(at);
+      pass_0(at, target_packs.edge, temporary_0_packs.edge, temporary_1_packs.edge);
     }
   }
   if (!tile.reduce(0, sum, sum_2)) return;
@@ -314,14 +342,18 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward1<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward1<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Narrow>;
   const Int ignore_index = launch.uniforms[0].integer;
   const Int size_V = launch.uniforms[1].integer;
   const Bool flag = launch.uniforms[2].integer;
   const char* name = launch.wide ? "forward_1<double>" : "forward_1<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, cross_entropy_forward_1<Packed>, Packed::shape(), launch, ignore_index,
+                      size_V, flag);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, cross_entropy_forward_1<Peeled>, Peeled::shape(), launch, ignore_index,
                       size_V, flag);
   } else {
     cuda::launch_rows(name, cross_entropy_forward_1<Narrow>, Narrow::shape(), launch, ignore_index,
@@ -331,11 +363,11 @@ void forward_1(const Launch& launch) {
 
 // backward_0 maps [B, V].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<0, 6>;  // grad_logits, logits
   using Held = cuda::Operands<6>;      // logits
+  using Rounded = cuda::Operands<0>;   // grad_logits
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
                                                .operands = 8,
                                                .passes = 1,
@@ -355,6 +387,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     cross_entropy_backward_0(const __grid_constant__ typename Tile::Arguments arguments,
                              Int ignore_index) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> grad_logits(tile);
   const cuda::Tensor<Tile, Int, 1> target(tile);
@@ -369,7 +402,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> saved_2_2;
   cuda::PerRow<Tile, Int> value;
   cuda::PerRow<Tile, Float> neg;
-  typename decltype(logits)::Pack logits_packs[Tile::kUnroll];
+  cuda::Held<decltype(logits)> logits_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -390,8 +423,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
   }
 
+  const auto pass_0 = [&]<class At>(const At& at, const auto& logits_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_logits_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_logits) {
+        const Float chosen = math::where(position_V(at, k) == value[k], neg[k], Float(0.0));
+        grad_logits_pack[k] = div[k] * Rough::exp(logits_pack[k] - saved_2_2[k]) + chosen;
+      }
+    }
+    if (has_grad_logits) grad_logits.store(at, grad_logits_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -403,17 +447,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_logits_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_logits) {
-          const Float chosen = math::where(position_V(at, k) == value[k], neg[k], Float(0.0));
-          const Float sum = div[k] * math::exp(logits_packs[u][k] - saved_2_2[k]) + chosen;
-          grad_logits_pack[k] = sum;
-        }
-      }
-      if (has_grad_logits) grad_logits.store(at, grad_logits_pack);
+      pass_0(tile.locate(i), logits_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      logits_packs.edge = logits.load(at);
+      pass_0(at, logits_packs.edge);
     }
   }
 }
@@ -421,12 +463,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const Int ignore_index = launch.uniforms[0].integer;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, cross_entropy_backward_0<Packed>, Packed::shape(), launch,
+                      ignore_index);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, cross_entropy_backward_0<Peeled>, Peeled::shape(), launch,
                       ignore_index);
   } else {
     cuda::launch_rows(name, cross_entropy_backward_0<Narrow>, Narrow::shape(), launch,

@@ -7,6 +7,7 @@
 // call as constants. A thread takes packs of Tile::kWidth neighbouring elements, and `k` counts
 // within one. `value[k]` is the value of the row that element k belongs to.
 
+#include "opmill/cuda/column_sums.h"
 #include "opmill/cuda/launch.h"
 
 namespace opmill::kernels {
@@ -112,7 +113,7 @@ struct Sum {
 
 // forward_0 reduces [D] for each of [...].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Moments<Float>>;
   using Large = cuda::Operands<0, 3>;  // result, self
@@ -128,7 +129,8 @@ struct Forward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -150,11 +152,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Moments<Float>> moments;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> invstd;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   // Pass 0 gives moments.
+  const auto pass_0 = [&]<class At>(const At&, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float moments_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      moments_terms[k] = self_pack[k];
+    }
+    moments.add(moments_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -166,12 +176,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float moments_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        moments_terms[k] = self_packs[u][k];
-      }
-      moments.add(moments_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, moments)) return;
@@ -185,8 +198,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 1 gives result.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    const auto weight_pack = weight.load(at);
+    const auto bias_pack = bias.load(at);
+    Float result_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float product = (self_pack[k] - value[k]) * invstd[k] *
+                            math::where(has_weight, weight_pack[k], Float(1.0));
+      result_pack[k] = product + math::where(has_bias, bias_pack[k], Float(0.0));
+    }
+    result.store(at, result_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -200,17 +225,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      const auto weight_pack = weight.load(at);
-      const auto bias_pack = bias.load(at);
-      Float result_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product = (self_packs[u][k] - value[k]) * invstd[k] *
-                              math::where(has_weight, weight_pack[k], Float(1.0));
-        result_pack[k] = product + math::where(has_bias, bias_pack[k], Float(0.0));
-      }
-      result.store(at, result_pack);
+      pass_1(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, self_packs.edge);
     }
   }
 
@@ -235,15 +258,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const Float constant = launch.uniforms[1].real;
   const Float eps = launch.uniforms[2].real;
   const Float size_D = launch.uniforms[7].real;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, layer_norm_forward_0<Packed>, Packed::shape(), launch, flag, constant,
+                      eps, size_D);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, layer_norm_forward_0<Peeled>, Peeled::shape(), launch, flag, constant,
                       eps, size_D);
   } else {
     cuda::launch_rows(name, layer_norm_forward_0<Narrow>, Narrow::shape(), launch, flag, constant,
@@ -253,7 +280,7 @@ void forward_0(const Launch& launch) {
 
 // backward_0 reduces [D] for each of [...].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
   using Large = cuda::Operands<0, 3, 4>;  // grad_self, grad_result, self
@@ -269,7 +296,8 @@ struct Backward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -292,8 +320,9 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> invstd;
   cuda::PerRow<Tile, Float> div_2;
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  const auto saved_1_row = tile.load_row(saved_1);
+  cuda::Held<decltype(grad_result)> grad_result_packs;
+  cuda::Held<decltype(self)> self_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -305,8 +334,23 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum, sum_2.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& grad_result_pack,
+                                    const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    const auto weight_pack = weight.load(at);
+    Float sum_terms[At::kWidth];
+    Float sum_2_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float product =
+          grad_result_pack[k] * math::where(has_weight, weight_pack[k], Float(1.0));
+      sum_terms[k] = product * (self_pack[k] - saved_0_2[k]);
+      sum_2_terms[k] = product;
+    }
+    sum.add(sum_terms);
+    sum_2.add(sum_2_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -319,40 +363,50 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      const auto weight_pack = weight.load(at);
-      Float sum_terms[Tile::kWidth];
-      Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product =
-            grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
-        sum_terms[k] = product * (self_packs[u][k] - saved_0_2[k]);
-        sum_2_terms[k] = product;
-      }
-      sum.add(sum_terms);
-      sum_2.add(sum_2_terms);
+      pass_0(tile.locate(i), grad_result_packs[u], self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      grad_result_packs.edge = grad_result.load(at);
+      self_packs.edge = self.load(at);
+      pass_0(at, grad_result_packs.edge, self_packs.edge);
     }
   }
   if (!tile.reduce(0, sum, sum_2)) return;
 
   if (tile.has_row()) {
-    const auto at = tile.row_start();
-    const auto saved_1_pack = saved_1.load(at);
 #pragma unroll
     for (int k = 0; k < Tile::kRows; ++k) {
       const Float product =
-          Float(-0.5) * sum[k].result() * (saved_1_pack[k] * saved_1_pack[k] * saved_1_pack[k]);
-      const Float chosen = math::where(flag, -(sum_2[k].result() * saved_1_pack[k]), Float(0.0));
+          Float(-0.5) * sum[k].result() * (saved_1_row[k] * saved_1_row[k] * saved_1_row[k]);
+      const Float chosen = math::where(flag, -(sum_2[k].result() * saved_1_row[k]), Float(0.0));
       div[k] = product / constant;
-      invstd[k] = saved_1_pack[k];
+      invstd[k] = saved_1_row[k];
       div_2[k] = chosen / size_D;
     }
   }
 
   // Pass 1 gives grad_self.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& grad_result_pack,
+                                    const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    const auto weight_pack = weight.load(at);
+    Float grad_self_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_self) {
+        const Float product = div[k] * (self_pack[k] - saved_0_2[k]);
+        const Float product_2 =
+            grad_result_pack[k] * math::where(has_weight, weight_pack[k], Float(1.0));
+        grad_self_pack[k] = product + product + product_2 * invstd[k] + div_2[k];
+      }
+    }
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -367,19 +421,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      const auto weight_pack = weight.load(at);
-      Float grad_self_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_self) {
-          const Float product = div[k] * (self_packs[u][k] - saved_0_2[k]);
-          const Float product_2 =
-              grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
-          grad_self_pack[k] = product + product + product_2 * invstd[k] + div_2[k];
-        }
-      }
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_1(tile.locate(i), grad_result_packs[u], self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, grad_result_packs.edge, self_packs.edge);
     }
   }
 }
@@ -387,14 +438,18 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const Float constant = launch.uniforms[1].real;
   const Bool flag = launch.uniforms[2].integer;
   const Float size_D = launch.uniforms[3].real;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, layer_norm_backward_0<Packed>, Packed::shape(), launch, constant, flag,
+                      size_D);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, layer_norm_backward_0<Peeled>, Peeled::shape(), launch, constant, flag,
                       size_D);
   } else {
     cuda::launch_rows(name, layer_norm_backward_0<Narrow>, Narrow::shape(), launch, constant, flag,
@@ -404,7 +459,7 @@ void backward_0(const Launch& launch) {
 
 // backward_1 reduces [...] for each of [D].
 template <class Float>
-struct Backward1 {
+struct Backward1 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
   using Large = cuda::Operands<2, 5>;  // self, grad_result
@@ -439,12 +494,28 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const Bool has_grad_bias = grad_bias.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Sum<Float>> sum_2;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
+  cuda::Held<decltype(grad_result)> grad_result_packs;
 
   // Pass 0 gives sum, sum_2.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack,
+                                    const auto& grad_result_pack) OPMILL_INLINE_LAMBDA {
+    const auto saved_0_pack = saved_0.load(at);
+    const auto saved_1_pack = saved_1.load(at);
+    Float sum_terms[At::kWidth];
+    Float sum_2_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float product =
+          grad_result_pack[k] * ((self_pack[k] - saved_0_pack[k]) * saved_1_pack[k]);
+      sum_terms[k] = product;
+      sum_2_terms[k] = grad_result_pack[k];
+    }
+    sum.add(sum_terms);
+    sum_2.add(sum_2_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -457,17 +528,283 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
+      pass_0(tile.locate(i), self_packs[u], grad_result_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      grad_result_packs.edge = grad_result.load(at);
+      pass_0(at, self_packs.edge, grad_result_packs.edge);
+    }
+  }
+  if (!tile.reduce(0, sum, sum_2)) return;
+
+  if (tile.finishes_row()) {
+    const auto at = tile.row_start();
+    Float grad_weight_pack[Tile::kRows] = {};
+    Float grad_bias_pack[Tile::kRows] = {};
+#pragma unroll
+    for (int k = 0; k < Tile::kRows; ++k) {
+      if (has_grad_weight) {
+        grad_weight_pack[k] = math::where(has_weight, sum[k].result(), Float(0.0));
+      }
+      if (has_grad_bias) {
+        grad_bias_pack[k] = math::where(has_bias, sum_2[k].result(), Float(0.0));
+      }
+    }
+    if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+    if (has_grad_bias) grad_bias.store(at, grad_bias_pack);
+  }
+}
+
+template <class Instance>
+void backward_1(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Narrow>;
+  const Bool has_weight = launch.uniforms[0].integer;
+  const Bool has_bias = launch.uniforms[2].integer;
+  const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
+  if (cuda::packs_fit<Packed>(launch)) {
+    cuda::launch_rows(name, layer_norm_backward_1<Packed>, Packed::shape(), launch, has_weight,
+                      has_bias);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, layer_norm_backward_1<Peeled>, Peeled::shape(), launch, has_weight,
+                      has_bias);
+  } else {
+    cuda::launch_rows(name, layer_norm_backward_1<Narrow>, Narrow::shape(), launch, has_weight,
+                      has_bias);
+  }
+}
+
+// fused_0 reduces [D] for each of [...].
+template <class Float>
+struct Fused0 : cuda::Stage {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<0, 5, 6>;  // grad_self, grad_result, self
+  using Held = cuda::Operands<5, 6>;      // grad_result, self
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 8,
+                                               .passes = 2,
+                                               .folding_passes = 1,
+                                               .kept_words = 4,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 16,
+                                               .narrow_elements = 16,
+                                               .max_threads = 512,
+                                               .spreads = true};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    layer_norm_fused_0(const __grid_constant__ typename Tile::Arguments arguments, Float constant,
+                       Bool flag, Float size_D) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  cuda::ColumnSums<Tile, Float, 1> temporary_0(tile);
+  cuda::ColumnSums<Tile, Float, 2> temporary_1(tile);
+  do {
+    const cuda::Tensor<Tile, Float, 0> grad_self(tile);
+    const cuda::Tensor<Tile, Float, 3> saved_0(tile);
+    const cuda::Tensor<Tile, Float, 4> weight(tile);
+    const cuda::Tensor<Tile, Float, 5> grad_result(tile);
+    const cuda::Tensor<Tile, Float, 6> self(tile);
+    const cuda::Tensor<Tile, Float, 7> saved_1(tile);
+    const Bool has_weight = weight.present();
+    const Bool has_grad_self = grad_self.present();
+    cuda::PerRow<Tile, Sum<Float>> sum;
+    cuda::PerRow<Tile, Sum<Float>> sum_2;
+    cuda::PerRow<Tile, Float> saved_0_2;
+    cuda::PerRow<Tile, Float> div;
+    cuda::PerRow<Tile, Float> invstd;
+    cuda::PerRow<Tile, Float> div_2;
+    const auto saved_1_row = tile.load_row(saved_1);
+    cuda::Held<decltype(grad_result)> grad_result_packs;
+    cuda::Held<decltype(self)> self_packs;
+
+    if (tile.has_row()) {
+      const auto at = tile.row_start();
       const auto saved_0_pack = saved_0.load(at);
-      const auto saved_1_pack = saved_1.load(at);
+#pragma unroll
+      for (int k = 0; k < Tile::kRows; ++k) {
+        saved_0_2[k] = saved_0_pack[k];
+      }
+    }
+
+    // Pass 0 gives sum, sum_2.
+#pragma unroll 1
+    for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        grad_result_packs[u] = grad_result.load(at);
+        self_packs[u] = self.load(at);
+      }
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        const auto weight_pack = weight.load(at);
+        Float sum_terms[Tile::kWidth];
+        Float sum_2_terms[Tile::kWidth];
+#pragma unroll
+        for (int k = 0; k < Tile::kWidth; ++k) {
+          const Float product =
+              grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
+          sum_terms[k] = product * (self_packs[u][k] - saved_0_2[k]);
+          sum_2_terms[k] = product;
+        }
+        sum.add(sum_terms);
+        sum_2.add(sum_2_terms);
+      }
+    }
+    if (!tile.reduce(0, sum, sum_2)) return;
+
+    if (tile.has_row()) {
+#pragma unroll
+      for (int k = 0; k < Tile::kRows; ++k) {
+        const Float product =
+            Float(-0.5) * sum[k].result() * (saved_1_row[k] * saved_1_row[k] * saved_1_row[k]);
+        const Float chosen = math::where(flag, -(sum_2[k].result() * saved_1_row[k]), Float(0.0));
+        div[k] = product / constant;
+        invstd[k] = saved_1_row[k];
+        div_2[k] = chosen / size_D;
+      }
+    }
+
+    // Pass 1 gives grad_self, temporary_0, temporary_1.
+#pragma unroll 1
+    for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
+      if (!tile.holds_row()) {
+#pragma unroll
+        for (int u = 0; u < Tile::kUnroll; ++u) {
+          const Index i = first + u * tile.threads;
+          if (i >= tile.end) break;
+          const auto at = tile.locate(i);
+          grad_result_packs[u] = grad_result.load(at);
+          self_packs[u] = self.load(at);
+        }
+      }
+#pragma unroll
+      for (int u = 0; u < Tile::kUnroll; ++u) {
+        const Index i = first + u * tile.threads;
+        if (i >= tile.end) break;
+        const auto at = tile.locate(i);
+        const auto weight_pack = weight.load(at);
+        Float grad_self_pack[Tile::kWidth] = {};
+        Float temporary_0_terms[Tile::kWidth];
+        Float temporary_1_terms[Tile::kWidth];
+#pragma unroll
+        for (int k = 0; k < Tile::kWidth; ++k) {
+          const Float difference = self_packs[u][k] - saved_0_2[k];
+          if (has_grad_self) {
+            const Float product = div[k] * difference;
+            const Float product_2 =
+                grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
+            grad_self_pack[k] = product + product + product_2 * invstd[k] + div_2[k];
+          }
+          temporary_0_terms[k] = grad_result_packs[u][k] * (difference * invstd[k]);
+          temporary_1_terms[k] = grad_result_packs[u][k];
+        }
+        temporary_0.add(at, u, temporary_0_terms);
+        temporary_1.add(at, u, temporary_1_terms);
+        if (has_grad_self) grad_self.store(at, grad_self_pack);
+      }
+    }
+  } while (tile.next_row());
+  temporary_0.save();
+  temporary_1.save();
+}
+
+template <class Instance>
+void fused_0(const Launch& launch) {
+  using Float = cuda::Real<Instance>;
+  using Packed = cuda::TileOf<Instance, Fused0<Float>, cuda::Form::Packed>;
+  using Narrow = cuda::TileOf<Instance, Fused0<Float>, cuda::Form::Narrow>;
+  const Float constant = launch.uniforms[1].real;
+  const Bool flag = launch.uniforms[2].integer;
+  const Float size_D = launch.uniforms[3].real;
+  const char* name = launch.wide ? "fused_0<double>" : "fused_0<float>";
+  if (cuda::packs_fit<Packed>(launch)) {
+    cuda::launch_with_column_sums(name, layer_norm_fused_0<Packed>, Packed::shape(), launch,
+                                  constant, flag, size_D);
+  } else {
+    cuda::launch_with_column_sums(name, layer_norm_fused_0<Narrow>, Narrow::shape(), launch,
+                                  constant, flag, size_D);
+  }
+}
+
+// fused_1 adds up the parts of the sums for each of [D].
+template <class Float>
+struct Fused1 : cuda::Stage {
+  using Real = Float;
+  using Folds = cuda::Folds<Sum<Float>, Sum<Float>>;
+  using Large = cuda::Operands<2, 3>;  // temporary_0, temporary_1
+  using Held = cuda::Operands<2, 3>;   // temporary_0, temporary_1
+  static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
+                                               .operands = 4,
+                                               .passes = 1,
+                                               .folding_passes = 1,
+                                               .kept_words = 0,
+                                               .keeps_axes = true,
+                                               .one_dimension = true,
+                                               .rewrites_rows = false,
+                                               .max_width = 8,
+                                               .elements = 32,
+                                               .narrow_elements = 8,
+                                               .max_threads = 512,
+                                               .over_parts = true};
+};
+
+template <class Tile, class Real = typename Tile::Real, class Float = Real>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 1)
+    layer_norm_fused_1(const __grid_constant__ typename Tile::Arguments arguments, Bool has_weight,
+                       Bool has_bias) {
+  using Index = typename Tile::Index;
+  Tile tile(arguments);
+  const cuda::Tensor<Tile, Float, 0> grad_weight(tile);
+  const cuda::Tensor<Tile, Float, 1> grad_bias(tile);
+  const cuda::Tensor<Tile, Float, 2> temporary_0(tile);
+  const cuda::Tensor<Tile, Float, 3> temporary_1(tile);
+  const Bool has_grad_weight = grad_weight.present();
+  const Bool has_grad_bias = grad_bias.present();
+  cuda::PerRow<Tile, Sum<Float>> sum;
+  cuda::PerRow<Tile, Sum<Float>> sum_2;
+  cuda::Held<decltype(temporary_0)> temporary_0_packs;
+  cuda::Held<decltype(temporary_1)> temporary_1_packs;
+
+  // Pass 0 gives sum, sum_2.
+#pragma unroll 1
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
+      const auto at = tile.locate(i);
+      temporary_0_packs[u] = temporary_0.load(at);
+      temporary_1_packs[u] = temporary_1.load(at);
+    }
+#pragma unroll
+    for (int u = 0; u < Tile::kUnroll; ++u) {
+      const Index i = first + u * tile.threads;
+      if (i >= tile.end) break;
       Float sum_terms[Tile::kWidth];
       Float sum_2_terms[Tile::kWidth];
 #pragma unroll
       for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product =
-            grad_result_packs[u][k] * ((self_packs[u][k] - saved_0_pack[k]) * saved_1_pack[k]);
-        sum_terms[k] = product;
-        sum_2_terms[k] = grad_result_packs[u][k];
+        sum_terms[k] = temporary_0_packs[u][k];
+        sum_2_terms[k] = temporary_1_packs[u][k];
       }
       sum.add(sum_terms);
       sum_2.add(sum_2_terms);
@@ -494,23 +831,24 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 }
 
 template <class Instance>
-void backward_1(const Launch& launch) {
+void fused_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward1<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward1<Float>>;
+  using Packed = cuda::TileOf<Instance, Fused1<Float>, cuda::Form::Packed>;
+  using Narrow = cuda::TileOf<Instance, Fused1<Float>, cuda::Form::Narrow>;
   const Bool has_weight = launch.uniforms[0].integer;
   const Bool has_bias = launch.uniforms[2].integer;
-  const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, layer_norm_backward_1<Packed>, Packed::shape(), launch, has_weight,
+  const char* name = launch.wide ? "fused_1<double>" : "fused_1<float>";
+  if (cuda::packs_fit<Packed>(launch)) {
+    cuda::launch_rows(name, layer_norm_fused_1<Packed>, Packed::shape(), launch, has_weight,
                       has_bias);
   } else {
-    cuda::launch_rows(name, layer_norm_backward_1<Narrow>, Narrow::shape(), launch, has_weight,
+    cuda::launch_rows(name, layer_norm_fused_1<Narrow>, Narrow::shape(), launch, has_weight,
                       has_bias);
   }
 }
 
 }  // namespace opmill::kernels
 
-#define OPMILL_STAGES(stage) stage(forward_0) stage(backward_0) stage(backward_1)
+#define OPMILL_STAGES(stage) \
+  stage(forward_0) stage(backward_0) stage(backward_1) stage(fused_0) stage(fused_1)
 #include "opmill/exports.h"

@@ -102,15 +102,15 @@ void run(Call& call, double eps) {
     call.allocate_gradient(self, {dots, D});
     call.allocate_gradient(weight, {D});
     call.allocate_gradient(bias, {D});
-    call.declare(temporary_0, call.compute_dtype, {D}, &self);
-    call.declare(temporary_1, call.compute_dtype, {D}, &self);
+    call.declare(temporary_0, call.compute_dtype, {call.parts(), D});
+    call.declare(temporary_1, call.compute_dtype, {call.parts(), D});
 
-    // On contiguous rows, the CPU fuses stages.
+    // On contiguous rows, stages are fused.
     const Bool condition = math::logical_and(
         grad_self.present, math::logical_or(grad_weight.present, grad_bias.present));
     const Bool condition_2 =
         math::logical_and(math::logical_and(condition, D.size >= Int(16)), D.size <= Int(65536));
-    if (call.runs_on_cpu() && (math::logical_and(condition_2, dots.size >= Int(16))) &&
+    if ((math::logical_and(condition_2, dots.size >= Int(16))) && call.may_spread(D.size, 8192) &&
         call.stride(grad_result, D) <= 1 && call.stride(self, D) <= 1) {
       {
         const Float value = math::convert<Real>(D.size);
@@ -135,20 +135,37 @@ void run(Call& call, double eps) {
                          {.integer = grad_self.present}},
         });
       }
-      call.launch({
-          .number = 4,  // fused_1
-          .kept = {},
-          .looped = {D},
-          .loops_last_axis = true,
-          .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
-                       {&grad_bias, Kind::Float, Access::Write, {D}},
-                       {&temporary_0, Kind::Float, Access::Read, {D}},
-                       {&temporary_1, Kind::Float, Access::Read, {D}}},
-          .uniforms = {{.integer = weight.present},
-                       {.integer = grad_weight.present},
-                       {.integer = bias.present},
-                       {.integer = grad_bias.present}},
-      });
+      if (call.runs_on_cpu()) {
+        call.launch({
+            .number = 4,  // fused_1
+            .kept = {},
+            .looped = {D},
+            .loops_last_axis = true,
+            .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
+                         {&grad_bias, Kind::Float, Access::Write, {D}},
+                         {&temporary_0, Kind::Float, Access::Read, {D}},
+                         {&temporary_1, Kind::Float, Access::Read, {D}}},
+            .uniforms = {{.integer = weight.present},
+                         {.integer = grad_weight.present},
+                         {.integer = bias.present},
+                         {.integer = grad_bias.present}},
+        });
+      } else {
+        call.launch({
+            .number = 4,  // fused_1
+            .kept = {D},
+            .looped = {call.parts()},
+            .reduces = true,
+            .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
+                         {&grad_bias, Kind::Float, Access::Write, {D}},
+                         {&temporary_0, Kind::Float, Access::Read, {call.parts(), D}},
+                         {&temporary_1, Kind::Float, Access::Read, {call.parts(), D}}},
+            .uniforms = {{.integer = weight.present},
+                         {.integer = grad_weight.present},
+                         {.integer = bias.present},
+                         {.integer = grad_bias.present}},
+        });
+      }
     } else {
       if (grad_self.present) {
         const Float value = math::convert<Real>(D.size);

@@ -16,11 +16,9 @@ using Bool = bool;
 
 // forward_0 selects from [...].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<1, 2>;  // mask, self
-  using Held = cuda::Operands<>;
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Select,
                                                .operands = 3,
                                                .passes = 2,
@@ -98,10 +96,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
-  const bool packed = cuda::packs_fit<Instance, Packed>(launch);
-  const cuda::Grid grid = cuda::plan_select(launch, packed ? Packed::kWidth : 1);
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
+  const bool packed = cuda::packs_fit<Packed>(launch);
+  const cuda::Grid grid = cuda::plan_select(launch, packed ? Packed::shape() : Narrow::shape());
   cuda::launch_grid(
       launch.wide ? "forward_0 count<double>" : "forward_0 count<float>",
       packed ? &masked_select_forward_0_count<Packed> : &masked_select_forward_0_count<Narrow>,
@@ -115,11 +113,9 @@ void forward_0(const Launch& launch) {
 
 // backward_0 selects from [...].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<1, 2>;  // grad_self, mask
-  using Held = cuda::Operands<>;
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Select,
                                                .operands = 3,
                                                .passes = 2,
@@ -196,10 +192,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
-  const bool packed = cuda::packs_fit<Instance, Packed>(launch);
-  const cuda::Grid grid = cuda::plan_select(launch, packed ? Packed::kWidth : 1);
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
+  const bool packed = cuda::packs_fit<Packed>(launch);
+  const cuda::Grid grid = cuda::plan_select(launch, packed ? Packed::shape() : Narrow::shape());
   cuda::launch_grid(
       launch.wide ? "backward_0 count<double>" : "backward_0 count<float>",
       packed ? &masked_select_backward_0_count<Packed> : &masked_select_backward_0_count<Narrow>,

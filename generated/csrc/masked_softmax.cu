@@ -73,11 +73,12 @@ struct Sum {
 
 // forward_0 reduces [dim] for each of [the rest of ...].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Amax<Float>, Sum<Float>>;
   using Large = cuda::Operands<0, 1, 2>;  // result, mask, self
   using Held = cuda::Operands<1, 2>;      // mask, self
+  using Rounded = cuda::Operands<0>;      // result
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 3,
                                                .passes = 3,
@@ -89,13 +90,15 @@ struct Forward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     masked_softmax_forward_0(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Bool, 1> mask(tile);
@@ -104,12 +107,22 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Sum<Float>> total;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> div;
-  typename decltype(mask)::Pack mask_packs[Tile::kUnroll];
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(mask)> mask_packs;
+  cuda::Held<decltype(self)> self_packs;
 
   // Pass 0 gives amax.
+  const auto pass_0 = [&]<class At>(const At&, const auto& mask_pack,
+                                    const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float amax_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float x = math::where(mask_pack[k], Float(-kInfinity), self_pack[k]);
+      amax_terms[k] = x;
+    }
+    amax.add(amax_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -122,20 +135,34 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float amax_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float x = math::where(mask_packs[u][k], Float(-kInfinity), self_packs[u][k]);
-        amax_terms[k] = x;
-      }
-      amax.add(amax_terms);
+      pass_0(tile.locate(i), mask_packs[u], self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      mask_packs.edge = mask.load(at);
+      self_packs.edge = self.load(at);
+      pass_0(at, mask_packs.edge, self_packs.edge);
     }
   }
   if (!tile.reduce(0, amax)) return;
 
   // Pass 1 gives total.
+  const auto pass_1 = [&]<class At>(const At&, const auto& mask_pack,
+                                    const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float total_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float x = math::where(mask_pack[k], Float(-kInfinity), self_pack[k]);
+      const Float e = math::where(mask_pack[k], Float(0.0), Rough::exp(x - amax[k].result()));
+      total_terms[k] = e;
+    }
+    total.add(total_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -150,14 +177,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float total_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float x = math::where(mask_packs[u][k], Float(-kInfinity), self_packs[u][k]);
-        const Float e = math::where(mask_packs[u][k], Float(0.0), math::exp(x - amax[k].result()));
-        total_terms[k] = e;
-      }
-      total.add(total_terms);
+      pass_1(tile.locate(i), mask_packs[u], self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) mask_packs.edge = mask.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, mask_packs.edge, self_packs.edge);
     }
   }
   if (!tile.reduce(1, total)) return;
@@ -173,8 +202,21 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 2 gives result.
+  const auto pass_2 = [&]<class At>(const At& at, const auto& mask_pack,
+                                    const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float result_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float x = math::where(mask_pack[k], Float(-kInfinity), self_pack[k]);
+      const Float e = math::where(mask_pack[k], Float(0.0), Rough::exp(x - amax[k].result()));
+      const Float chosen =
+          math::where(mask_pack[k], Float(0.0), Rough::divide_by(e, value[k], div[k]));
+      result_pack[k] = chosen;
+    }
+    result.store(at, result_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(2); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(2); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -189,17 +231,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float result_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float x = math::where(mask_packs[u][k], Float(-kInfinity), self_packs[u][k]);
-        const Float e = math::where(mask_packs[u][k], Float(0.0), math::exp(x - amax[k].result()));
-        const Float chosen =
-            math::where(mask_packs[u][k], Float(0.0), math::divide_by(e, value[k], div[k]));
-        result_pack[k] = chosen;
-      }
-      result.store(at, result_pack);
+      pass_2(tile.locate(i), mask_packs[u], self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(2); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) mask_packs.edge = mask.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_2(at, mask_packs.edge, self_packs.edge);
     }
   }
 }
@@ -207,11 +248,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, masked_softmax_forward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, masked_softmax_forward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, masked_softmax_forward_0<Narrow>, Narrow::shape(), launch);
   }
@@ -219,7 +263,7 @@ void forward_0(const Launch& launch) {
 
 // backward_0 reduces [dim] for each of [the rest of ...].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<0, 1, 2, 3>;  // grad_self, grad_result, result, mask
@@ -235,7 +279,8 @@ struct Backward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -249,13 +294,25 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Bool, 3> mask(tile);
   const Bool has_grad_self = grad_self.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
-  typename decltype(result)::Pack result_packs[Tile::kUnroll];
-  typename decltype(mask)::Pack mask_packs[Tile::kUnroll];
+  cuda::Held<decltype(grad_result)> grad_result_packs;
+  cuda::Held<decltype(result)> result_packs;
+  cuda::Held<decltype(mask)> mask_packs;
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At&, const auto& grad_result_pack,
+                                    const auto& result_pack,
+                                    const auto& mask_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float chosen =
+          math::where(mask_pack[k], Float(0.0), grad_result_pack[k] * result_pack[k]);
+      sum_terms[k] = chosen;
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -269,21 +326,38 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float chosen =
-            math::where(mask_packs[u][k], Float(0.0), grad_result_packs[u][k] * result_packs[u][k]);
-        sum_terms[k] = chosen;
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), grad_result_packs[u], result_packs[u], mask_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      grad_result_packs.edge = grad_result.load(at);
+      result_packs.edge = result.load(at);
+      mask_packs.edge = mask.load(at);
+      pass_0(at, grad_result_packs.edge, result_packs.edge, mask_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
 
   // Pass 1 gives grad_self.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& grad_result_pack,
+                                    const auto& result_pack,
+                                    const auto& mask_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_self_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_self) {
+        const Float chosen = math::where(mask_pack[k], Float(0.0),
+                                         result_pack[k] * (grad_result_pack[k] - sum[k].result()));
+        grad_self_pack[k] = chosen;
+      }
+    }
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -299,16 +373,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_self_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_self) {
-          const Float product = result_packs[u][k] * (grad_result_packs[u][k] - sum[k].result());
-          grad_self_pack[k] = math::where(mask_packs[u][k], Float(0.0), product);
-        }
-      }
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_1(tile.locate(i), grad_result_packs[u], result_packs[u], mask_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) result_packs.edge = result.load(at);
+      if (!tile.holds_edges()) mask_packs.edge = mask.load(at);
+      pass_1(at, grad_result_packs.edge, result_packs.edge, mask_packs.edge);
     }
   }
 }
@@ -316,11 +391,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, masked_softmax_backward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, masked_softmax_backward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, masked_softmax_backward_0<Narrow>, Narrow::shape(), launch);
   }

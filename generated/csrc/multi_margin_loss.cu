@@ -8,6 +8,7 @@
 // within one. `value[k]` is the value of the row that element k belongs to.
 
 #include "opmill/cuda/launch.h"
+#include "opmill/cuda/scatter.h"
 
 namespace opmill::kernels {
 
@@ -45,7 +46,7 @@ struct Sum {
 
 // forward_0 reduces [C] for each of [N].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<5>;  // self
@@ -82,7 +83,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Int> target_2;
   cuda::PerRow<Tile, Float> sub;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -98,8 +99,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float hinge = math::where(position_C(at, k) == target_2[k], Float(0.0),
+                                      math::relu(sub[k] + self_pack[k]));
+      const Float hinge_2 = hinge * hinge;
+      const Float hinge_3 = math::where(flag, hinge_2, hinge);
+      sum_terms[k] = hinge_3;
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -111,17 +124,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float hinge = math::where(position_C(at, k) == target_2[k], Float(0.0),
-                                        math::relu(sub[k] + self_packs[u][k]));
-        const Float hinge_2 = hinge * hinge;
-        const Float hinge_3 = math::where(flag, hinge_2, hinge);
-        sum_terms[k] = hinge_3;
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -152,16 +163,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const Float margin = launch.uniforms[0].real;
   const Int size_C = launch.uniforms[1].integer;
   const Bool flag = launch.uniforms[2].integer;
   const Float size_C_2 = launch.uniforms[4].real;
   const Bool flag_2 = launch.uniforms[5].integer;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_forward_0<Packed>, Packed::shape(), launch, margin,
+                      size_C, flag, size_C_2, flag_2);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_0<Peeled>, Peeled::shape(), launch, margin,
                       size_C, flag, size_C_2, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_forward_0<Narrow>, Narrow::shape(), launch, margin,
@@ -171,7 +186,7 @@ void forward_0(const Launch& launch) {
 
 // forward_1 reduces [C] for each of [N].
 template <class Float>
-struct Forward1 {
+struct Forward1 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<5>;  // self
@@ -206,7 +221,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Sum<Float>> sum;
   cuda::PerRow<Tile, Int> target_2;
   cuda::PerRow<Tile, Float> sub;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -222,8 +237,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float hinge = math::where(position_C(at, k) == target_2[k], Float(0.0),
+                                      math::relu(sub[k] + self_pack[k]));
+      const Float hinge_2 = hinge * hinge;
+      const Float hinge_3 = math::where(flag, hinge_2, hinge);
+      sum_terms[k] = hinge_3;
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -235,17 +262,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float hinge = math::where(position_C(at, k) == target_2[k], Float(0.0),
-                                        math::relu(sub[k] + self_packs[u][k]));
-        const Float hinge_2 = hinge * hinge;
-        const Float hinge_3 = math::where(flag, hinge_2, hinge);
-        sum_terms[k] = hinge_3;
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -270,15 +295,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward1<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward1<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward1<Float>, cuda::Form::Narrow>;
   const Float margin = launch.uniforms[0].real;
   const Int size_C = launch.uniforms[1].integer;
   const Bool flag = launch.uniforms[2].integer;
   const Float size_C_2 = launch.uniforms[3].real;
   const char* name = launch.wide ? "forward_1<double>" : "forward_1<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_forward_1<Packed>, Packed::shape(), launch, margin,
+                      size_C, flag, size_C_2);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_1<Peeled>, Peeled::shape(), launch, margin,
                       size_C, flag, size_C_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_forward_1<Narrow>, Narrow::shape(), launch, margin,
@@ -288,11 +317,12 @@ void forward_1(const Launch& launch) {
 
 // forward_2 reduces [N].
 template <class Float>
-struct Forward2 {
+struct Forward2 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<1, 2>;  // temporary_0, target
   using Held = cuda::Operands<1, 2>;   // temporary_0, target
+  using Rounded = cuda::Operands<0>;   // result
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 4,
                                                .passes = 1,
@@ -313,6 +343,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
                                 Float size_C, Float constant, Bool flag, Int size_C_2,
                                 Float size_N) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
@@ -320,12 +351,28 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 3> weight(tile);
   const Bool has_weight = weight.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
-  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
-  typename decltype(target)::Pack target_packs[Tile::kUnroll];
+  cuda::Held<decltype(temporary_0)> temporary_0_packs;
+  cuda::Held<decltype(target)> target_packs;
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& temporary_0_pack,
+                                    const auto& target_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float loss = Rough::divide_by(temporary_0_pack[k], size_C, constant);
+      const Bool condition =
+          math::logical_and(target_pack[k] >= Int(int64_t(0)), target_pack[k] < size_C_2);
+      if (!(math::logical_or(flag, condition)))
+        cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
+      const Float loss_2 = loss * weight.gather(at, k, target_pack[k]);
+      const Float loss_3 = math::where(has_weight, loss_2, loss);
+      sum_terms[k] = loss_3;
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -338,20 +385,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float loss = math::divide_by(temporary_0_packs[u][k], size_C, constant);
-        const Bool condition =
-            math::logical_and(target_packs[u][k] >= Int(int64_t(0)), target_packs[u][k] < size_C_2);
-        if (!(math::logical_or(flag, condition)))
-          cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-        const Float loss_2 = loss * weight.gather(at, k, target_packs[u][k]);
-        const Float loss_3 = math::where(has_weight, loss_2, loss);
-        sum_terms[k] = loss_3;
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), temporary_0_packs[u], target_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      temporary_0_packs.edge = temporary_0.load(at);
+      target_packs.edge = target.load(at);
+      pass_0(at, temporary_0_packs.edge, target_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -370,16 +413,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_2(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward2<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward2<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward2<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward2<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward2<Float>, cuda::Form::Narrow>;
   const Float size_C = launch.uniforms[1].real;
   const Float constant = launch.uniforms[2].real;
   const Bool flag = launch.uniforms[3].integer;
   const Int size_C_2 = launch.uniforms[4].integer;
   const Float size_N = launch.uniforms[5].real;
   const char* name = launch.wide ? "forward_2<double>" : "forward_2<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_forward_2<Packed>, Packed::shape(), launch, size_C,
+                      constant, flag, size_C_2, size_N);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_2<Peeled>, Peeled::shape(), launch, size_C,
                       constant, flag, size_C_2, size_N);
   } else {
     cuda::launch_rows(name, multi_margin_loss_forward_2<Narrow>, Narrow::shape(), launch, size_C,
@@ -389,11 +436,12 @@ void forward_2(const Launch& launch) {
 
 // forward_3 reduces [N].
 template <class Float>
-struct Forward3 {
+struct Forward3 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<1, 2>;  // temporary_0, target
   using Held = cuda::Operands<1, 2>;   // temporary_0, target
+  using Rounded = cuda::Operands<0>;   // result
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 4,
                                                .passes = 1,
@@ -413,6 +461,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     multi_margin_loss_forward_3(const __grid_constant__ typename Tile::Arguments arguments,
                                 Float size_C, Float constant, Bool flag, Int size_C_2) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
@@ -420,12 +469,28 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 3> weight(tile);
   const Bool has_weight = weight.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
-  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
-  typename decltype(target)::Pack target_packs[Tile::kUnroll];
+  cuda::Held<decltype(temporary_0)> temporary_0_packs;
+  cuda::Held<decltype(target)> target_packs;
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& temporary_0_pack,
+                                    const auto& target_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float loss = Rough::divide_by(temporary_0_pack[k], size_C, constant);
+      const Bool condition =
+          math::logical_and(target_pack[k] >= Int(int64_t(0)), target_pack[k] < size_C_2);
+      if (!(math::logical_or(flag, condition)))
+        cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
+      const Float loss_2 = loss * weight.gather(at, k, target_pack[k]);
+      const Float loss_3 = math::where(has_weight, loss_2, loss);
+      sum_terms[k] = loss_3;
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -438,20 +503,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float loss = math::divide_by(temporary_0_packs[u][k], size_C, constant);
-        const Bool condition =
-            math::logical_and(target_packs[u][k] >= Int(int64_t(0)), target_packs[u][k] < size_C_2);
-        if (!(math::logical_or(flag, condition)))
-          cuda::fail("multi_margin_loss: index out of range for axis C in `target`");
-        const Float loss_2 = loss * weight.gather(at, k, target_packs[u][k]);
-        const Float loss_3 = math::where(has_weight, loss_2, loss);
-        sum_terms[k] = loss_3;
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), temporary_0_packs[u], target_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      temporary_0_packs.edge = temporary_0.load(at);
+      target_packs.edge = target.load(at);
+      pass_0(at, temporary_0_packs.edge, target_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -470,15 +531,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_3(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward3<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward3<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward3<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward3<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward3<Float>, cuda::Form::Narrow>;
   const Float size_C = launch.uniforms[1].real;
   const Float constant = launch.uniforms[2].real;
   const Bool flag = launch.uniforms[3].integer;
   const Int size_C_2 = launch.uniforms[4].integer;
   const char* name = launch.wide ? "forward_3<double>" : "forward_3<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_forward_3<Packed>, Packed::shape(), launch, size_C,
+                      constant, flag, size_C_2);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_forward_3<Peeled>, Peeled::shape(), launch, size_C,
                       constant, flag, size_C_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_forward_3<Narrow>, Narrow::shape(), launch, size_C,
@@ -488,7 +553,7 @@ void forward_3(const Launch& launch) {
 
 // backward_0 reduces [C] for each of [N].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<0, 5>;  // grad_self, self
@@ -504,7 +569,8 @@ struct Backward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -526,7 +592,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Int> target_2;
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> neg;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -543,8 +609,22 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float sum_2 = sub[k] + self_pack[k];
+      const Bool condition = position_C(at, k) == target_2[k];
+      const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+      const Float product = div[k] * hinge;
+      const Float chosen =
+          math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+      sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -556,19 +636,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float sum_2 = sub[k] + self_packs[u][k];
-        const Bool condition = position_C(at, k) == target_2[k];
-        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-        const Float product = div[k] * hinge;
-        const Float chosen =
-            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
-        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -581,8 +657,26 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 1 gives grad_self.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_self_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_self) {
+        const Float sum_2 = sub[k] + self_pack[k];
+        const Bool condition = position_C(at, k) == target_2[k];
+        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+        const Float product = div[k] * hinge;
+        const Float chosen =
+            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+        const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
+                            math::where(condition, neg[k], Float(0.0));
+        grad_self_pack[k] = sum_3;
+      }
+    }
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -596,23 +690,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_self_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_self) {
-          const Float sum_2 = sub[k] + self_packs[u][k];
-          const Bool condition = position_C(at, k) == target_2[k];
-          const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-          const Float product = div[k] * hinge;
-          const Float chosen =
-              math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
-          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
-                              math::where(condition, neg[k], Float(0.0));
-          grad_self_pack[k] = sum_3;
-        }
-      }
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_1(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, self_packs.edge);
     }
   }
 }
@@ -620,15 +706,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const Float margin = launch.uniforms[0].real;
   const Bool flag = launch.uniforms[1].integer;
   const Float size_C = launch.uniforms[2].real;
   const Bool flag_2 = launch.uniforms[3].integer;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_0<Packed>, Packed::shape(), launch, margin,
+                      flag, size_C, flag_2);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_0<Peeled>, Peeled::shape(), launch, margin,
                       flag, size_C, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_0<Narrow>, Narrow::shape(), launch, margin,
@@ -638,9 +728,8 @@ void backward_0(const Launch& launch) {
 
 // backward_1 scatters [N].
 template <class Float>
-struct Backward1 {
+struct Backward1 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<1, 2, 3>;  // grad_result, saved_0, target
   using Held = cuda::Operands<1, 2, 3>;   // grad_result, saved_0, target
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Scatter,
@@ -662,16 +751,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     multi_margin_loss_backward_1(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
-  const cuda::Tensor<Tile, Float, 0> temporary_0(tile);
+  const cuda::Target<Tile, Float, 0> temporary_0(tile);
   const cuda::Tensor<Tile, Float, 1> grad_result(tile);
   const cuda::Tensor<Tile, Float, 2> saved_0(tile);
   const cuda::Tensor<Tile, Int, 3> target(tile);
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
-  typename decltype(saved_0)::Pack saved_0_packs[Tile::kUnroll];
-  typename decltype(target)::Pack target_packs[Tile::kUnroll];
+  cuda::Held<decltype(grad_result)> grad_result_packs;
+  cuda::Held<decltype(saved_0)> saved_0_packs;
+  cuda::Held<decltype(target)> target_packs;
 
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -698,21 +787,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward1<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward1<Float>>;
+  using Narrow = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, multi_margin_loss_backward_1<Packed>, Packed::shape(), launch);
-  } else {
-    cuda::launch_rows(name, multi_margin_loss_backward_1<Narrow>, Narrow::shape(), launch);
-  }
+  cuda::launch_scatter<Float, 0>(name, multi_margin_loss_backward_1<Narrow>, Narrow::shape(),
+                                 launch);
 }
 
 // backward_2 maps [C].
 template <class Float>
-struct Backward2 {
+struct Backward2 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<0, 1>;  // grad_weight, temporary_0
   using Held = cuda::Operands<1>;      // temporary_0
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
@@ -738,10 +822,21 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 0> grad_weight(tile);
   const cuda::Tensor<Tile, Float, 1> temporary_0(tile);
   const Bool has_grad_weight = grad_weight.present();
-  typename decltype(temporary_0)::Pack temporary_0_packs[Tile::kUnroll];
+  cuda::Held<decltype(temporary_0)> temporary_0_packs;
 
+  const auto pass_0 = [&]<class At>(const At& at,
+                                    const auto& temporary_0_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_weight_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_weight) {
+        grad_weight_pack[k] = math::where(has_weight, temporary_0_pack[k], Float(0.0));
+      }
+    }
+    if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -753,15 +848,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_weight_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_weight) {
-          grad_weight_pack[k] = math::where(has_weight, temporary_0_packs[u][k], Float(0.0));
-        }
-      }
-      if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
+      pass_0(tile.locate(i), temporary_0_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      temporary_0_packs.edge = temporary_0.load(at);
+      pass_0(at, temporary_0_packs.edge);
     }
   }
 }
@@ -769,12 +864,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_2(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward2<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward2<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward2<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward2<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward2<Float>, cuda::Form::Narrow>;
   const Bool has_weight = launch.uniforms[0].integer;
   const char* name = launch.wide ? "backward_2<double>" : "backward_2<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_2<Packed>, Packed::shape(), launch,
+                      has_weight);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_2<Peeled>, Peeled::shape(), launch,
                       has_weight);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_2<Narrow>, Narrow::shape(), launch,
@@ -784,7 +883,7 @@ void backward_2(const Launch& launch) {
 
 // backward_3 reduces [C] for each of [N].
 template <class Float>
-struct Backward3 {
+struct Backward3 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<0, 5>;  // grad_self, self
@@ -800,7 +899,8 @@ struct Backward3 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -822,7 +922,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Int> target_2;
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> neg;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -840,8 +940,22 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float sum_2 = sub[k] + self_pack[k];
+      const Bool condition = position_C(at, k) == target_2[k];
+      const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+      const Float product = div[k] * hinge;
+      const Float chosen =
+          math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+      sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -853,19 +967,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float sum_2 = sub[k] + self_packs[u][k];
-        const Bool condition = position_C(at, k) == target_2[k];
-        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-        const Float product = div[k] * hinge;
-        const Float chosen =
-            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
-        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -878,8 +988,26 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 1 gives grad_self.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_self_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_self) {
+        const Float sum_2 = sub[k] + self_pack[k];
+        const Bool condition = position_C(at, k) == target_2[k];
+        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+        const Float product = div[k] * hinge;
+        const Float chosen =
+            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+        const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
+                            math::where(condition, neg[k], Float(0.0));
+        grad_self_pack[k] = sum_3;
+      }
+    }
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -893,23 +1021,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_self_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_self) {
-          const Float sum_2 = sub[k] + self_packs[u][k];
-          const Bool condition = position_C(at, k) == target_2[k];
-          const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-          const Float product = div[k] * hinge;
-          const Float chosen =
-              math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
-          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
-                              math::where(condition, neg[k], Float(0.0));
-          grad_self_pack[k] = sum_3;
-        }
-      }
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_1(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, self_packs.edge);
     }
   }
 }
@@ -917,16 +1037,20 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_3(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward3<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward3<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward3<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward3<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward3<Float>, cuda::Form::Narrow>;
   const Float margin = launch.uniforms[0].real;
   const Bool flag = launch.uniforms[1].integer;
   const Float size_N = launch.uniforms[2].real;
   const Float size_C = launch.uniforms[3].real;
   const Bool flag_2 = launch.uniforms[4].integer;
   const char* name = launch.wide ? "backward_3<double>" : "backward_3<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_3<Packed>, Packed::shape(), launch, margin,
+                      flag, size_N, size_C, flag_2);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_3<Peeled>, Peeled::shape(), launch, margin,
                       flag, size_N, size_C, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_3<Narrow>, Narrow::shape(), launch, margin,
@@ -936,9 +1060,8 @@ void backward_3(const Launch& launch) {
 
 // backward_4 scatters [N].
 template <class Float>
-struct Backward4 {
+struct Backward4 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<2, 3>;  // saved_0, target
   using Held = cuda::Operands<2, 3>;   // saved_0, target
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Scatter,
@@ -961,13 +1084,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
                                  Float size_N) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
-  const cuda::Tensor<Tile, Float, 0> temporary_0(tile);
+  const cuda::Target<Tile, Float, 0> temporary_0(tile);
   const cuda::Tensor<Tile, Float, 1> grad_result(tile);
   const cuda::Tensor<Tile, Float, 2> saved_0(tile);
   const cuda::Tensor<Tile, Int, 3> target(tile);
   cuda::PerRow<Tile, Float> div;
-  typename decltype(saved_0)::Pack saved_0_packs[Tile::kUnroll];
-  typename decltype(target)::Pack target_packs[Tile::kUnroll];
+  cuda::Held<decltype(saved_0)> saved_0_packs;
+  cuda::Held<decltype(target)> target_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -979,7 +1102,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -1004,20 +1127,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_4(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward4<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward4<Float>>;
+  using Narrow = cuda::TileOf<Instance, Backward4<Float>, cuda::Form::Narrow>;
   const Float size_N = launch.uniforms[0].real;
   const char* name = launch.wide ? "backward_4<double>" : "backward_4<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, multi_margin_loss_backward_4<Packed>, Packed::shape(), launch, size_N);
-  } else {
-    cuda::launch_rows(name, multi_margin_loss_backward_4<Narrow>, Narrow::shape(), launch, size_N);
-  }
+  cuda::launch_scatter<Float, 0>(name, multi_margin_loss_backward_4<Narrow>, Narrow::shape(),
+                                 launch, size_N);
 }
 
 // backward_5 reduces [C] for each of [N].
 template <class Float>
-struct Backward5 {
+struct Backward5 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<0, 5>;  // grad_self, self
@@ -1033,7 +1152,8 @@ struct Backward5 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -1055,7 +1175,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   cuda::PerRow<Tile, Int> target_2;
   cuda::PerRow<Tile, Float> div;
   cuda::PerRow<Tile, Float> neg;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -1072,8 +1192,22 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float sum_2 = sub[k] + self_pack[k];
+      const Bool condition = position_C(at, k) == target_2[k];
+      const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+      const Float product = div[k] * hinge;
+      const Float chosen =
+          math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+      sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -1085,19 +1219,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float sum_2 = sub[k] + self_packs[u][k];
-        const Bool condition = position_C(at, k) == target_2[k];
-        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-        const Float product = div[k] * hinge;
-        const Float chosen =
-            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
-        sum_terms[k] = math::where(sum_2 <= Float(0.0), Float(0.0), chosen);
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
@@ -1110,8 +1240,26 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 1 gives grad_self.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_self_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_self) {
+        const Float sum_2 = sub[k] + self_pack[k];
+        const Bool condition = position_C(at, k) == target_2[k];
+        const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
+        const Float product = div[k] * hinge;
+        const Float chosen =
+            math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
+        const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
+                            math::where(condition, neg[k], Float(0.0));
+        grad_self_pack[k] = sum_3;
+      }
+    }
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -1125,23 +1273,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_self_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_self) {
-          const Float sum_2 = sub[k] + self_packs[u][k];
-          const Bool condition = position_C(at, k) == target_2[k];
-          const Float hinge = math::where(condition, Float(0.0), math::relu(sum_2));
-          const Float product = div[k] * hinge;
-          const Float chosen =
-              math::where(condition, Float(0.0), math::where(flag_2, div[k], product + product));
-          const Float sum_3 = math::where(sum_2 <= Float(0.0), Float(0.0), chosen) +
-                              math::where(condition, neg[k], Float(0.0));
-          grad_self_pack[k] = sum_3;
-        }
-      }
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_1(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, self_packs.edge);
     }
   }
 }
@@ -1149,15 +1289,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_5(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward5<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward5<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward5<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward5<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward5<Float>, cuda::Form::Narrow>;
   const Float margin = launch.uniforms[0].real;
   const Bool flag = launch.uniforms[1].integer;
   const Float size_C = launch.uniforms[2].real;
   const Bool flag_2 = launch.uniforms[3].integer;
   const char* name = launch.wide ? "backward_5<double>" : "backward_5<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, multi_margin_loss_backward_5<Packed>, Packed::shape(), launch, margin,
+                      flag, size_C, flag_2);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, multi_margin_loss_backward_5<Peeled>, Peeled::shape(), launch, margin,
                       flag, size_C, flag_2);
   } else {
     cuda::launch_rows(name, multi_margin_loss_backward_5<Narrow>, Narrow::shape(), launch, margin,
@@ -1167,9 +1311,8 @@ void backward_5(const Launch& launch) {
 
 // backward_6 scatters [N].
 template <class Float>
-struct Backward6 {
+struct Backward6 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<2, 3>;  // saved_0, target
   using Held = cuda::Operands<2, 3>;   // saved_0, target
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Scatter,
@@ -1191,13 +1334,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     multi_margin_loss_backward_6(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
   Tile tile(arguments);
-  const cuda::Tensor<Tile, Float, 0> temporary_0(tile);
+  const cuda::Target<Tile, Float, 0> temporary_0(tile);
   const cuda::Tensor<Tile, Float, 1> grad_result(tile);
   const cuda::Tensor<Tile, Float, 2> saved_0(tile);
   const cuda::Tensor<Tile, Int, 3> target(tile);
   cuda::PerRow<Tile, Float> grad_result_2;
-  typename decltype(saved_0)::Pack saved_0_packs[Tile::kUnroll];
-  typename decltype(target)::Pack target_packs[Tile::kUnroll];
+  cuda::Held<decltype(saved_0)> saved_0_packs;
+  cuda::Held<decltype(target)> target_packs;
 
   if (tile.has_row()) {
     const auto at = tile.row_start();
@@ -1209,7 +1352,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -1234,14 +1377,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_6(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward6<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward6<Float>>;
+  using Narrow = cuda::TileOf<Instance, Backward6<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_6<double>" : "backward_6<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
-    cuda::launch_rows(name, multi_margin_loss_backward_6<Packed>, Packed::shape(), launch);
-  } else {
-    cuda::launch_rows(name, multi_margin_loss_backward_6<Narrow>, Narrow::shape(), launch);
-  }
+  cuda::launch_scatter<Float, 0>(name, multi_margin_loss_backward_6<Narrow>, Narrow::shape(),
+                                 launch);
 }
 
 }  // namespace opmill::kernels

@@ -72,14 +72,14 @@ void run(Call& call, double eps) {
   if (call.begin_backward()) {
     call.allocate_gradient(self, {dots, D});
     call.allocate_gradient(weight, {D});
-    call.declare(temporary_0, call.compute_dtype, {D}, &self);
+    call.declare(temporary_0, call.compute_dtype, {call.parts(), D});
 
-    // On contiguous rows, the CPU fuses stages.
+    // On contiguous rows, stages are fused.
     const Bool condition = math::logical_and(
         math::logical_and(grad_self.present, grad_weight.present), D.size >= Int(16));
     const Bool condition_2 =
         math::logical_and(math::logical_and(condition, D.size <= Int(65536)), dots.size >= Int(16));
-    if (call.runs_on_cpu() && condition_2 && call.stride(grad_result, D) <= 1 &&
+    if (condition_2 && call.may_spread(D.size, 8192) && call.stride(grad_result, D) <= 1 &&
         call.stride(self, D) <= 1) {
       call.launch({
           .number = 3,  // fused_0
@@ -97,15 +97,27 @@ void run(Call& call, double eps) {
                        {.real = math::convert<Real>(D.size)},
                        {.integer = grad_self.present}},
       });
-      call.launch({
-          .number = 4,  // fused_1
-          .kept = {},
-          .looped = {D},
-          .loops_last_axis = true,
-          .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
-                       {&temporary_0, Kind::Float, Access::Read, {D}}},
-          .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
-      });
+      if (call.runs_on_cpu()) {
+        call.launch({
+            .number = 4,  // fused_1
+            .kept = {},
+            .looped = {D},
+            .loops_last_axis = true,
+            .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
+                         {&temporary_0, Kind::Float, Access::Read, {D}}},
+            .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
+        });
+      } else {
+        call.launch({
+            .number = 4,  // fused_1
+            .kept = {D},
+            .looped = {call.parts()},
+            .reduces = true,
+            .operands = {{&grad_weight, Kind::Float, Access::Write, {D}},
+                         {&temporary_0, Kind::Float, Access::Read, {call.parts(), D}}},
+            .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
+        });
+      }
     } else {
       if (grad_self.present) {
         call.launch({

@@ -30,9 +30,9 @@ struct ExpSum {
     const Float new_top = math::maximum(top, batch_largest);
     const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
     const Float batch_total =
-        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return math::exp(xs[i] - shift); },
+        pairwise<kCount>([&](int i) OPMILL_INLINE_LAMBDA { return cuda::exp_term(xs[i] - shift); },
                          [&](Float a, Float b) OPMILL_INLINE_LAMBDA { return a + b; });
-    const Float new_weight = weight * math::exp(top - shift) + batch_total;
+    const Float new_weight = weight * cuda::exp_term(top - shift) + batch_total;
     *this = {new_top, new_weight};
   }
   template <class... Inputs>
@@ -46,7 +46,7 @@ struct ExpSum {
     const Float new_top = math::maximum(top, other.top);
     const Float shift = math::where(math::isinf(new_top), Float(0.0), new_top);
     const Float new_weight =
-        weight * math::exp(top - shift) + other.weight * math::exp(other.top - shift);
+        weight * cuda::exp_term(top - shift) + other.weight * cuda::exp_term(other.top - shift);
     *this = {new_top, new_weight};
   }
   template <class Other, class Change>
@@ -87,11 +87,12 @@ struct Sum {
 
 // forward_0 reduces [dim] for each of [the rest of ...].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<ExpSum<Float>>;
   using Large = cuda::Operands<0, 1>;  // result, self
   using Held = cuda::Operands<1>;      // self
+  using Rounded = cuda::Operands<0>;   // result
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Reduce,
                                                .operands = 2,
                                                .passes = 2,
@@ -103,24 +104,34 @@ struct Forward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     softmax_forward_0(const __grid_constant__ typename Tile::Arguments arguments, Bool flag) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Float, 1> self(tile);
   cuda::PerRow<Tile, ExpSum<Float>> exp_sum;
   cuda::PerRow<Tile, Float> value;
   cuda::PerRow<Tile, Float> div;
-  typename decltype(self)::Pack self_packs[Tile::kUnroll];
+  cuda::Held<decltype(self)> self_packs;
 
   // Pass 0 gives exp_sum.
+  const auto pass_0 = [&]<class At>(const At&, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float exp_sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      exp_sum_terms[k] = self_pack[k];
+    }
+    exp_sum.add(exp_sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -132,12 +143,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float exp_sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        exp_sum_terms[k] = self_packs[u][k];
-      }
-      exp_sum.add(exp_sum_terms);
+      pass_0(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      self_packs.edge = self.load(at);
+      pass_0(at, self_packs.edge);
     }
   }
   if (!tile.reduce(0, exp_sum)) return;
@@ -153,8 +167,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   }
 
   // Pass 1 gives result.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& self_pack) OPMILL_INLINE_LAMBDA {
+    Float result_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float e = Rough::exp(self_pack[k] - exp_sum[k].top);
+      result_pack[k] = Rough::divide_by(e, value[k], div[k]);
+    }
+    result.store(at, result_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -168,14 +191,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float result_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float e = math::exp(self_packs[u][k] - exp_sum[k].top);
-        result_pack[k] = math::divide_by(e, value[k], div[k]);
-      }
-      result.store(at, result_pack);
+      pass_1(tile.locate(i), self_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      pass_1(at, self_packs.edge);
     }
   }
 }
@@ -183,12 +207,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const Bool flag = launch.uniforms[0].integer;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, softmax_forward_0<Packed>, Packed::shape(), launch, flag);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, softmax_forward_0<Peeled>, Peeled::shape(), launch, flag);
   } else {
     cuda::launch_rows(name, softmax_forward_0<Narrow>, Narrow::shape(), launch, flag);
   }
@@ -196,7 +223,7 @@ void forward_0(const Launch& launch) {
 
 // backward_0 reduces [dim] for each of [the rest of ...].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
   using Folds = cuda::Folds<Sum<Float>>;
   using Large = cuda::Operands<0, 1, 2>;  // grad_self, grad_result, result
@@ -212,7 +239,8 @@ struct Backward0 {
                                                .max_width = 8,
                                                .elements = 32,
                                                .narrow_elements = 32,
-                                               .max_threads = 512};
+                                               .max_threads = 512,
+                                               .may_double = true};
 };
 
 template <class Tile, class Real = typename Tile::Real, class Float = Real>
@@ -225,12 +253,21 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 2> result(tile);
   const Bool has_grad_self = grad_self.present();
   cuda::PerRow<Tile, Sum<Float>> sum;
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
-  typename decltype(result)::Pack result_packs[Tile::kUnroll];
+  cuda::Held<decltype(grad_result)> grad_result_packs;
+  cuda::Held<decltype(result)> result_packs;
 
   // Pass 0 gives sum.
+  const auto pass_0 = [&]<class At>(const At&, const auto& grad_result_pack,
+                                    const auto& result_pack) OPMILL_INLINE_LAMBDA {
+    Float sum_terms[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      sum_terms[k] = grad_result_pack[k] * result_pack[k];
+    }
+    sum.add(sum_terms);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(0); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -243,19 +280,34 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      Float sum_terms[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        sum_terms[k] = grad_result_packs[u][k] * result_packs[u][k];
-      }
-      sum.add(sum_terms);
+      pass_0(tile.locate(i), grad_result_packs[u], result_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      grad_result_packs.edge = grad_result.load(at);
+      result_packs.edge = result.load(at);
+      pass_0(at, grad_result_packs.edge, result_packs.edge);
     }
   }
   if (!tile.reduce(0, sum)) return;
 
   // Pass 1 gives grad_self.
+  const auto pass_1 = [&]<class At>(const At& at, const auto& grad_result_pack,
+                                    const auto& result_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_self_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      if (has_grad_self) {
+        grad_self_pack[k] = result_pack[k] * (grad_result_pack[k] - sum[k].result());
+      }
+    }
+    if (has_grad_self) grad_self.store(at, grad_self_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin_pass(1); first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
     if (!tile.holds_row()) {
 #pragma unroll
       for (int u = 0; u < Tile::kUnroll; ++u) {
@@ -270,16 +322,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_self_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        if (has_grad_self) {
-          const Float product = result_packs[u][k] * (grad_result_packs[u][k] - sum[k].result());
-          grad_self_pack[k] = product;
-        }
-      }
-      if (has_grad_self) grad_self.store(at, grad_self_pack);
+      pass_1(tile.locate(i), grad_result_packs[u], result_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) result_packs.edge = result.load(at);
+      pass_1(at, grad_result_packs.edge, result_packs.edge);
     }
   }
 }
@@ -287,11 +339,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, softmax_backward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, softmax_backward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, softmax_backward_0<Narrow>, Narrow::shape(), launch);
   }

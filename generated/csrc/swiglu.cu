@@ -15,11 +15,11 @@ using Bool = bool;
 
 // forward_0 maps [...].
 template <class Float>
-struct Forward0 {
+struct Forward0 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<0, 1, 2>;  // result, gate, up
   using Held = cuda::Operands<1, 2>;      // gate, up
+  using Rounded = cuda::Operands<0>;      // result
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
                                                .operands = 3,
                                                .passes = 1,
@@ -38,15 +38,25 @@ template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     swiglu_forward_0(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> result(tile);
   const cuda::Tensor<Tile, Float, 1> gate(tile);
   const cuda::Tensor<Tile, Float, 2> up(tile);
-  typename decltype(gate)::Pack gate_packs[Tile::kUnroll];
-  typename decltype(up)::Pack up_packs[Tile::kUnroll];
+  cuda::Held<decltype(gate)> gate_packs;
+  cuda::Held<decltype(up)> up_packs;
 
+  const auto pass_0 = [&]<class At>(const At& at, const auto& gate_pack,
+                                    const auto& up_pack) OPMILL_INLINE_LAMBDA {
+    Float result_pack[At::kWidth];
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      result_pack[k] = gate_pack[k] * Rough::sigmoid(gate_pack[k]) * up_pack[k];
+    }
+    result.store(at, result_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -59,14 +69,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float result_pack[Tile::kWidth];
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float product = gate_packs[u][k] * math::sigmoid(gate_packs[u][k]) * up_packs[u][k];
-        result_pack[k] = product;
-      }
-      result.store(at, result_pack);
+      pass_0(tile.locate(i), gate_packs[u], up_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      gate_packs.edge = gate.load(at);
+      up_packs.edge = up.load(at);
+      pass_0(at, gate_packs.edge, up_packs.edge);
     }
   }
 }
@@ -74,11 +86,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void forward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Forward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Forward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Forward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "forward_0<double>" : "forward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, swiglu_forward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, swiglu_forward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, swiglu_forward_0<Narrow>, Narrow::shape(), launch);
   }
@@ -86,11 +101,11 @@ void forward_0(const Launch& launch) {
 
 // backward_0 maps [...].
 template <class Float>
-struct Backward0 {
+struct Backward0 : cuda::Stage {
   using Real = Float;
-  using Folds = cuda::Folds<>;
   using Large = cuda::Operands<0, 1, 2, 3, 4>;  // grad_gate, grad_up, grad_result, up, gate
   using Held = cuda::Operands<2, 3, 4>;         // grad_result, up, gate
+  using Rounded = cuda::Operands<0, 1>;         // grad_gate, grad_up
   static constexpr cuda::Schedule kSchedule = {.kind = cuda::StageKind::Map,
                                                .operands = 5,
                                                .passes = 1,
@@ -109,6 +124,7 @@ template <class Tile, class Real = typename Tile::Real, class Float = Real>
 __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     swiglu_backward_0(const __grid_constant__ typename Tile::Arguments arguments) {
   using Index = typename Tile::Index;
+  using Rough = cuda::Rough<Tile>;
   Tile tile(arguments);
   const cuda::Tensor<Tile, Float, 0> grad_gate(tile);
   const cuda::Tensor<Tile, Float, 1> grad_up(tile);
@@ -117,12 +133,30 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
   const cuda::Tensor<Tile, Float, 4> gate(tile);
   const Bool has_grad_gate = grad_gate.present();
   const Bool has_grad_up = grad_up.present();
-  typename decltype(grad_result)::Pack grad_result_packs[Tile::kUnroll];
-  typename decltype(up)::Pack up_packs[Tile::kUnroll];
-  typename decltype(gate)::Pack gate_packs[Tile::kUnroll];
+  cuda::Held<decltype(grad_result)> grad_result_packs;
+  cuda::Held<decltype(up)> up_packs;
+  cuda::Held<decltype(gate)> gate_packs;
 
+  const auto pass_0 = [&]<class At>(const At& at, const auto& grad_result_pack, const auto& up_pack,
+                                    const auto& gate_pack) OPMILL_INLINE_LAMBDA {
+    Float grad_gate_pack[At::kWidth] = {};
+    Float grad_up_pack[At::kWidth] = {};
+#pragma unroll
+    for (int k = 0; k < At::kWidth; ++k) {
+      const Float sigmoid = Rough::sigmoid(gate_pack[k]);
+      if (has_grad_gate) {
+        const Float product = sigmoid * (Float(1.0) + gate_pack[k] * (Float(1.0) - sigmoid));
+        grad_gate_pack[k] = grad_result_pack[k] * up_pack[k] * product;
+      }
+      if (has_grad_up) {
+        grad_up_pack[k] = grad_result_pack[k] * (gate_pack[k] * sigmoid);
+      }
+    }
+    if (has_grad_gate) grad_gate.store(at, grad_gate_pack);
+    if (has_grad_up) grad_up.store(at, grad_up_pack);
+  };
 #pragma unroll 1
-  for (Index first = tile.begin; first < tile.end; first += Tile::kUnroll * tile.threads) {
+  for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
@@ -136,22 +170,17 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     for (int u = 0; u < Tile::kUnroll; ++u) {
       const Index i = first + u * tile.threads;
       if (i >= tile.end) break;
-      const auto at = tile.locate(i);
-      Float grad_gate_pack[Tile::kWidth] = {};
-      Float grad_up_pack[Tile::kWidth] = {};
-#pragma unroll
-      for (int k = 0; k < Tile::kWidth; ++k) {
-        const Float sigmoid = math::sigmoid(gate_packs[u][k]);
-        if (has_grad_gate) {
-          const Float product = sigmoid * (Float(1.0) + gate_packs[u][k] * (Float(1.0) - sigmoid));
-          grad_gate_pack[k] = grad_result_packs[u][k] * up_packs[u][k] * product;
-        }
-        if (has_grad_up) {
-          grad_up_pack[k] = grad_result_packs[u][k] * (gate_packs[u][k] * sigmoid);
-        }
-      }
-      if (has_grad_gate) grad_gate.store(at, grad_gate_pack);
-      if (has_grad_up) grad_up.store(at, grad_up_pack);
+      pass_0(tile.locate(i), grad_result_packs[u], up_packs[u], gate_packs[u]);
+    }
+  }
+  if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+    for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+      const auto at = tile.locate_edge(i);
+      grad_result_packs.edge = grad_result.load(at);
+      up_packs.edge = up.load(at);
+      gate_packs.edge = gate.load(at);
+      pass_0(at, grad_result_packs.edge, up_packs.edge, gate_packs.edge);
     }
   }
 }
@@ -159,11 +188,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 template <class Instance>
 void backward_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
-  using Packed = cuda::PackedTile<Instance, Backward0<Float>>;
-  using Narrow = cuda::NarrowTile<Instance, Backward0<Float>>;
+  using Packed = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Peeled>;
+  using Narrow = cuda::TileOf<Instance, Backward0<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_0<double>" : "backward_0<float>";
-  if (cuda::packs_fit<Instance, Packed>(launch)) {
+  if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_rows(name, swiglu_backward_0<Packed>, Packed::shape(), launch);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_rows(name, swiglu_backward_0<Peeled>, Peeled::shape(), launch);
   } else {
     cuda::launch_rows(name, swiglu_backward_0<Narrow>, Narrow::shape(), launch);
   }

@@ -4,11 +4,12 @@
 """
 
 import os
+import re
 from pathlib import Path
 
 from runtime.build.cache import digest
 from runtime.build.errors import BuildError
-from runtime.build.toolchain import Compiler
+from runtime.build.toolchain import Compiler, run_tool
 
 # With no GPU to ask and no TORCH_CUDA_ARCH_LIST: Ampere, and PTX for all that is newer.
 _DEFAULT_ARCHITECTURES = (
@@ -97,6 +98,26 @@ def wanted_architectures() -> str:
     capabilities = sorted({torch.cuda.get_device_capability(i) for i in devices})
     # Torch lowers a capability to the newest that it was built for.
     return f"{capabilities} {torch.cuda.get_arch_list()}" if capabilities else ""
+
+
+def shipped_architecture_flags(nvcc: Compiler) -> list[str]:
+    """For other machines: all of torch's own that nvcc knows, and PTX for newer ones.
+
+    None if TORCH_CUDA_ARCH_LIST is set, which then decides.
+    """
+    if os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        return []
+    known = run_tool([*nvcc.command, "--list-gpu-code"], "asking nvcc").split()
+    numbers = sorted({n for n in _built_architectures() if f"sm_{n}" in known})
+    flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in numbers]
+    return flags + [f"-gencode=arch=compute_{n},code=compute_{n}" for n in numbers[-1:]]
+
+
+def _built_architectures() -> list[int]:
+    """`torch.cuda.get_arch_list()`, which is itself empty where there is no GPU."""
+    import torch
+
+    return [*map(int, re.findall(r"sm_(\d+)", torch._C._cuda_getArchFlags() or ""))]
 
 
 def architecture_flags() -> list[str]:

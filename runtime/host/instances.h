@@ -53,11 +53,13 @@ class Kernels {
   template <class FindInnermost, class Ask>
   StageFunction choose(int stage, Launch& launch, FindInnermost find_innermost, Ask ask) {
     launch.general = general[stage];
-    if (instance_settings.enabled && launch.operand_count <= kMaxKeyedOperands) {
+    const bool enabled = instance_settings.enabled;
+    if ((enabled || launch.independent_rows) && launch.operand_count <= kMaxKeyedOperands) {
       Innermost innermost;
       find_innermost(innermost);
       launch.inner = innermost.side;
-      if (const StageFunction own = specialised(stage, launch, innermost, ask)) return own;
+      const StageFunction own = enabled ? specialised(stage, launch, innermost, ask) : nullptr;
+      if (own || launch.independent_rows) return own ? own : launch.general;
     }
     launch.inner = inner_side(launch);
     return launch.general;

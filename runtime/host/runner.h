@@ -48,6 +48,12 @@ class Runner : public Call {
     return kernels_ ? kernels_ == &binding_.registration->cpu : device_.is_cpu() && !emulating;
   }
 
+  // A stage with those sums rounds a row in its own way, and runs only on enough rows.
+  bool may_spread(int64_t length, int64_t held) const final {
+    if (at::globalContext().deterministicAlgorithms()) return false;
+    return runs_on_cpu() || length <= (compute_dtype == Dtype::Float64 ? held / 2 : held);
+  }
+
   void launch(const Stage& stage) final {
     if (!kernels_) choose_back_end();
     const int total = count(stage.operands);
@@ -67,6 +73,7 @@ class Runner : public Call {
     launch.uniforms = stage.uniforms.begin();
     launch.wide = compute_dtype == Dtype::Float64;
     launch.deterministic = at::globalContext().deterministicAlgorithms();
+    launch.independent_rows = launch.deterministic && count(stage.kept) > 0;
     launch.stream = stream_;
     launch.host = &services;
     const auto innermost = [&](Innermost& found) { find_innermost(stage, tensors.data(), found); };
@@ -128,6 +135,19 @@ class Runner : public Call {
       }
     }
 
+    void spread(int64_t parts) override {
+      call_.set_size(call_.parts().dims, parts);
+      for (int n = 0; n < launch_.operand_count; ++n) {
+        const Use& use = item(stage_.operands, n);
+        if (use.access != Access::Spread) continue;
+        const int number = call_.number_of(*use.tensor);
+        call_.allocate_declared(number);
+        launch_.operands[n].data =
+            static_cast<char*>(call_.slots_[number].owned.mutable_data_ptr());
+        call_.announce(number);
+      }
+    }
+
     [[noreturn]] void fail(int site, int64_t value) override {
       call_.fail_at(item(stage_.sites, site), value);
     }
@@ -173,7 +193,7 @@ class Runner : public Call {
     operand.dtype = use.kind == Kind::Bool  ? Dtype::Bool
                     : use.kind == Kind::Int ? Dtype::Int64
                                             : compute_dtype;
-    if (!use.tensor) return nullptr;
+    if (!use.tensor || (use.access == Access::Spread && !runs_on_cpu())) return nullptr;
     const int number = number_of(*use.tensor);
     const Slot& slot = slots_[number];
     if (!slot.tensor && number >= op.temporary(0)) {

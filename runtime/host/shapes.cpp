@@ -46,6 +46,16 @@ Axis Shapes::broadcast(Sizes sizes) {
 
 Axis Shapes::part(const char* name, Dims dims) { return {name, true, dims, size_of(dims)}; }
 
+// It takes the one dimension that `require_room` keeps free.
+Axis Shapes::parts() {
+  if (!parts_) {
+    parts_ = bit(rank_of(named_));
+    named_ |= parts_;
+    set_size(parts_, 1);
+  }
+  return part("parts", parts_);
+}
+
 void Shapes::place(Tensor& tensor, Pattern pattern) {
   Layout& layout = tensor.layout;
   const auto add = [&](Dims dims) {

@@ -58,6 +58,7 @@ class Shapes : public program::Call {
   Axis axes(const char* name, Sizes sizes) final;
   Axis broadcast(Sizes sizes) final;
   Axis part(const char* name, Dims dims) final;
+  Axis parts() final;
   void place(Tensor& tensor, Pattern pattern) final;
   int64_t stride(const Tensor& tensor, const Axis& axis) const final;
 
@@ -84,6 +85,7 @@ class Shapes : public program::Call {
   // The named axes have the lowest dimensions, and `...` the highest.
   Dims named_ = 0;
   Dims dots_ = 0;
+  Dims parts_ = 0;
   int64_t sizes_[kMaxRank];
 };
 

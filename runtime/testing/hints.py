@@ -35,7 +35,7 @@ class Hints(NamedTuple):
     dispatch: tuple[str, ...] = ()
     # Whether a stage adds with atomics on CUDA.
     scatters: bool = False
-    # The generated CUDA kernels.
+    # The generated CUDA kernels, but for the fused ones.
     kernels: tuple[str, ...] = ()
 
     @property

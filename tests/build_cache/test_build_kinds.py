@@ -7,6 +7,7 @@ import torch
 from build_workshop import answer, answering, build, script, write
 
 from runtime.build import BuildError, Unit, compile_cuda_report, find_nvcc, recipes
+from runtime.build.torch_config import shipped_architecture_flags
 
 needs_nvcc = pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
 
@@ -58,6 +59,17 @@ def test_architectures_come_from_torchs_variable(tmp_path, monkeypatch):
     assert "-gencode=arch=compute_90,code=sm_90" in recipe("Hopper").command()
     with pytest.raises(BuildError, match="Unknown CUDA arch.*TORCH_CUDA_ARCH_LIST"):
         recipe("banana").command()
+
+
+@needs_nvcc
+def test_a_wheel_takes_the_architectures_that_torch_was_built_for(monkeypatch):
+    built = "sm_80 sm_100 sm_90a sm_999 compute_999"
+    monkeypatch.setattr(torch._C, "_cuda_getArchFlags", lambda: built, raising=False)
+    nvcc = recipes.Tools().nvcc
+    codes = [flag.split("=")[-1] for flag in shipped_architecture_flags(nvcc)]
+    assert codes == ["sm_80", "sm_90", "sm_100", "compute_100"]
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.6")
+    assert shipped_architecture_flags(nvcc) == []
 
 
 @needs_nvcc

@@ -23,3 +23,26 @@
     x: uint8
     result: uint8
   compute: x ^ 255
+
+- func: cuda_corners::embed(Tensor table, Tensor ids) -> Tensor
+  doc: Gathers two rows for each, of which one may be out of range.
+  tensors:
+    table: float[V, D]
+    ids: index[N]
+    result: float[N, D]
+  compute: gather(table, V, ids) + 2 * gather(table, V, ids + 1, fill=0)
+
+- func: cuda_corners::turn(Tensor x, Tensor angle) -> Tensor
+  tensors:
+    x: float[N, (D, Pair=2)]
+    angle: param[D]
+  compute: |
+    a, b = unbind(x, Pair)
+    c, s = cos(detach(angle)), sin(detach(angle))
+    return stack([a * c - b * s, b * c + a * s], Pair)
+
+- func: cuda_corners::unpack(Tensor packed) -> Tensor
+  tensors:
+    packed: uint8[N, K]
+    result: bfloat16[N, (K, Nibble=2)]
+  compute: ((packed >> 4 * arange(Nibble)) & 15) - 8.0

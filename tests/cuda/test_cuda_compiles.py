@@ -33,7 +33,7 @@ def full(*values):
 
 def launched(plan):
     (text,) = cuda_files(plan).values()
-    return set(re.findall(r'"((?:forward|backward)_\d+[ <][^"]+)"', text))
+    return set(re.findall(r'"((?:forward|backward|fused)_\d+[ <][^"]+)"', text))
 
 
 def clean_report(source, arch="sm_90", flags=()):
@@ -53,9 +53,10 @@ def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
         source = tmp_path / source.name
         source.write_text(cuda_files(plan)[f"csrc/{name}.cu"])
     report = clean_report(source)
-    # The stages of a file share one scan kernel.
+    # The stages of a file share one scan kernel, and a scatter's two sweeps.
     names = {"scan" if n.endswith(" scan") else n for n in launched(plan)}
-    assert report.count("Compiling entry function") == len(names)
+    entries = re.findall(r"Compiling entry function '(\w+)'", report)
+    assert sum("sweep_fixed_point" not in entry for entry in entries) == len(names)
 
 
 def half(*shape):
@@ -68,6 +69,10 @@ CALLS = {
     "select": lambda: ("masked_select", half(64), mask(64)),
     "short": lambda: ("layer_norm", real(9, 3), real(3), real(3)),
     "float32": lambda: ("layer_norm", real(3, 64), real(64), real(64)),
+    "fused": lambda: ("layer_norm", real(16, 64), real(64), real(64)),
+    "fused half": lambda: ("layer_norm", half(16, 64), half(64), half(64)),
+    "pairs": lambda: ("turn", half(3, 64), half(32)),
+    "rows": lambda: ("embed", half(9, 64), torch.arange(3)),
     "float64": lambda: ("softmax", real(3, 64, dtype=torch.float64)),
     "masked": lambda: ("masked_softmax", real(3, 64), mask(3, 64)),
     "gather": lambda: ("cross_entropy", half(3, 64), torch.arange(3)),
@@ -80,6 +85,11 @@ CALLS = {
 }
 QUICK = [("dense", 32, "sm_90"), ("strided", 64, "sm_80"), ("select", 32, "sm_90")]
 EVERY = [(call, bits, "sm_90") for call in CALLS for bits in (32, 64)]
+EVERY += [
+    (call, 32, arch)
+    for call in ("fused half", "scatter")
+    for arch in ("sm_80", "sm_100")
+]
 
 
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
@@ -120,8 +130,9 @@ def test_kernel_names_are_those_in_the_source_that_a_call_can_reach():
     idle = {}
     for name, plan in plans().items():
         assert launched(plan) >= set(kernel_names(plan))
-        assert len(launched(plan)) <= 5 * len(plan.stages)
-        if left_out := launched(plan) - set(kernel_names(plan)):
+        usual = {name for name in launched(plan) if not name.startswith("fused")}
+        assert len(usual) <= 5 * len(plan.stages)
+        if left_out := usual - set(kernel_names(plan)):
             idle[name] = left_out
     # In float64 the scatter adds straight to the result, so nothing is copied.
     assert idle == {"segment_sum": {"forward_1<double>"}}

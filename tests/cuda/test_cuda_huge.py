@@ -47,9 +47,12 @@ def test_a_split_row_is_read_to_its_end(home, cap, size):
     x = torch.empty(1, size, dtype=torch.int8)
     _, report = forward(home, "census", x, _edge_blocks=1)
     sweep = report.launches[0]
-    part = sweep.block[0] * 128 * (8 if cap and size % 8 == 0 else 1)
-    assert sweep.grid[0] == -(-size // part)
-    assert sweep.reads["x"].bytes == part + (size - 1) % part + 1
+    width = 8 if cap else 1
+    # The first block also takes the edges of a peeled row.
+    middle = size if size % width == 0 else (size - 7) // 8 * 8
+    part = sweep.block[0] * 128 * width
+    assert sweep.grid[0] == -(-middle // part)
+    assert sweep.reads["x"].bytes == part + (middle - 1) % part + 1 + size - middle
 
 
 @pytest.mark.parametrize("cap", [64], indirect=True)

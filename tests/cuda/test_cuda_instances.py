@@ -43,19 +43,82 @@ def test_an_odd_width_or_address_compiles_nothing_new(home, specialised, length)
         misaligned(real(5, whole, dtype=HALF)),
         real(5, whole + 1, dtype=HALF)[:, :whole],
     ):
-        assert widths(norm(home, x), "self") == {2}
+        # The result of the last two is aligned, so their packs cannot match its own.
+        is_peeled = x.size(1) == length and length >= 32
+        assert widths(norm(home, x), "result") == ({2, 16} if is_peeled else {2})
     assert len(specialised) == known
 
 
-def test_a_misaligned_parameter_alone_takes_the_narrow_path(home):
+@pytest.mark.parametrize("length", [33, 39, 260, 4099, 40001])
+def test_an_odd_row_is_packs_but_for_its_edges(home, length):
+    x = real(9, length, dtype=HALF)
+    sweep = norm(home, x, _multiprocessors=1).launches[0]
+    for traffic in (sweep.reads["self"], sweep.writes["result"]):
+        assert traffic.bytes == x.nbytes and traffic.widths[2] <= 14 * len(x)
+
+
+def test_a_misaligned_parameter_leaves_the_rows_in_packs(home):
     x, weight = real(3, 64, dtype=HALF), misaligned(real(64, dtype=HALF))
-    assert widths(check(home, "rms_norm", x, weight), "weight") == {2}
+    report = check(home, "rms_norm", x, weight)
+    assert (widths(report, "weight"), widths(report, "result")) == ({2}, {2, 16})
 
 
-def test_a_few_long_rows_are_split_in_the_same_instance(home):
-    report = norm(home, real(2, 1 << 15, dtype=HALF), _multiprocessors=4)
-    assert len(kernels(report, "forward")) == 3 and widths(report, "self") == {16}
-    assert report.launches[0].grid[0] >= 8
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("length", [4096, 32768, 50257, 262144])
+def test_a_few_rows_take_one_launch(home, rows, length):
+    x = real(rows, length, dtype=HALF)
+    _, report = forward(home, "rms_norm", x, x[0].clone(), _edge_blocks=1)
+    assert len(report.launches) == 1
+
+
+@pytest.mark.parametrize("length, blocks", [(16392, 2), (50257, 4), (262144, 8)])
+def test_a_cluster_holds_a_long_row(home, length, blocks):
+    x = real(2, length, dtype=HALF)
+    sweep = norm(home, x, _multiprocessors=1).launches[0]
+    assert sweep.grid[0] == 2 * blocks and sweep.reads["self"].bytes == x.nbytes
+
+
+def test_a_few_longer_rows_are_split_over_launches(home):
+    report = norm(home, real(1, 300_001, dtype=HALF), _multiprocessors=4)
+    assert len(kernels(report, "forward")) == 3 and report.launches[0].grid[0] > 8
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (70, 136), (37, 1001), (19, 8192)])
+def test_a_weights_gradient_is_summed_in_the_pass_along_rows(home, shape):
+    x = real(*shape, dtype=HALF)
+    _, sweep, total = norm(home, x, _multiprocessors=2).launches
+    assert sweep.reads["self"].bytes == sweep.reads["grad_result"].bytes == x.nbytes
+    assert set(total.reads) == {"temporary_0"} and set(total.writes) == {"grad_weight"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("width, expected", [(72, {16}), (77, {2})])
+def test_gathered_rows_move_in_packs(home, width, expected):
+    table, ids = real(9, width, dtype=HALF), torch.tensor([8, 0, 3, 3, 7])
+    report = check(home, "embed", table, ids)
+    assert widths(report, "table") == expected and 16 in widths(report, "result")
+    check(home, "embed", table.t().contiguous().t(), ids.repeat(8))
+    with pytest.raises(IndexError, match="embed.*out of range"):
+        forward(home, "embed", table, ids - 1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [HALF, torch.float64])
+def test_interleaved_pairs_move_together(home, dtype):
+    x, angle = real(5, 48, dtype=dtype), real(24, dtype=dtype)
+    report = check(home, "turn", x, angle)
+    for tensor in ("x", "result", "grad_result", "grad_x"):
+        assert widths(report, tensor) == {16}
+    for other in (misaligned(x), x.t().contiguous().t(), x.repeat(1, 2)[:, ::2]):
+        assert widths(check(home, "turn", other, angle), "x") == {dtype.itemsize}
+
+
+@pytest.mark.full
+def test_nibbles_unpack_into_whole_packs(home):
+    packed = torch.randint(256, (3, 40), dtype=torch.uint8)
+    found, report = forward(home, "unpack", packed)
+    expected = torch.stack([packed & 15, packed >> 4], -1).flatten(1) - 8.0
+    assert torch.equal(found, expected.to(HALF)) and widths(report, "result") == {16}
 
 
 def test_a_strided_operand_leaves_the_others_in_packs(home, specialised):
@@ -84,6 +147,8 @@ def test_packs_lie_across_the_rows_of_a_channels_last_image(home, specialised, s
 def test_a_row_of_several_dimensions_moves_in_packs(home):
     report = check(home, "batch_norm", *batch_norm_arguments(real(5, 3, 6, 6)))
     assert widths(report, "input") == {16}
+    report = check(home, "batch_norm", *batch_norm_arguments(real(5, 3, 7, 7)))
+    assert widths(report, "input") == {4, 16}
 
 
 @pytest.mark.full

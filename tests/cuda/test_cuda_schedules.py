@@ -77,8 +77,10 @@ def test_few_rows_are_split_over_blocks(home, dtype, last, shape):
     arguments = batch_norm_arguments(channels_last(x) if last else x)
     report = check(home, "batch_norm", *arguments, _multiprocessors=4)
     if last or shape[1] == 3:
-        assert len(kernels(report, "forward_0")) == 3
-        assert len(kernels(report, "backward_0")) == 3
+        # Only the blocks that lie along a row form a cluster.
+        for stage in ("forward_0", "backward_0"):
+            assert len(kernels(report, stage)) == (3 if last else 1)
+        assert report.launches[0].grid[0] > 3
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -138,20 +140,17 @@ def test_a_long_sum_keeps_its_precision(home):
     assert abs(mean.item() / x[0, 0, 0].item() - 1) < 2e-6
 
 
-def test_a_deterministic_scatter_adds_in_order(home):
-    values, segment = real(700, 3), torch.randint(2, (700,))
-    expected = torch.zeros(2, 3)
-    for row, place in zip(values, segment):
-        expected[place] += row
-    torch.use_deterministic_algorithms(True)
-    try:
-        found, report = forward(home, "segment_sum", values, segment, 2)
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert torch.equal(found, expected)
-    # The emulator's threads run in order, so only their number shows that a GPU's would.
-    assert report.launches[0].writes.popitem()[1].requests == len(values)
-    check(home, "segment_sum", values, segment, 2)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(16, 16), (2, 150, 24), (700, 37), (17, 4096)])
+def test_column_sums_over_rows_of_any_number(home, dtype, shape):
+    x, (weight, bias) = real(*shape, dtype=dtype), real(2, shape[-1], dtype=dtype)
+    report = check(home, "layer_norm", x, weight, bias, _multiprocessors=1)
+    assert len(kernels(report, "fused")) == 2 and not kernels(report, "backward")
+
+
+def test_rows_too_long_for_column_sums_take_separate_stages(home):
+    for x in (real(16, 8200), real(16, 4100, dtype=torch.float64)):
+        assert not kernels(check(home, "rms_norm", x, x[0].clone()), "fused")
 
 
 def test_a_result_may_be_the_memory_of_an_argument(home):

@@ -158,6 +158,15 @@ KERNEL(last_block_sums) {
   y[0] = narrow<T>(sum);
 }
 
+// It runs in clusters of two. Each block reads what its partner wrote.
+KERNEL(swap_in_cluster) {
+  scratch[global_index()] = x[global_index()];
+  if (bug == 3 && blockIdx.x == 1) return;
+  bug == 1 ? __syncthreads() : opmill::cuda::sync_cluster();
+  const unsigned other = bug == 2 ? blockIdx.x % 2 : blockIdx.x ^ 1;
+  y[global_index()] = scratch[other * blockDim.x + threadIdx.x];
+}
+
 KERNEL(barriers) {
   if (bug == 1 && threadIdx.x == 40) return;
   if (bug == 2 && threadIdx.x == 40) {
@@ -288,6 +297,12 @@ bool launch_by_name(const char* name, dim3 grid, dim3 block, size_t shared, cons
       ENTRY(clear_with_memset),
       ENTRY(bounded),
   };
+  if (strcmp(name, "swap_in_cluster") == 0) {
+    opmill::cuda::launch_clusters(name, swap_in_cluster<T>, grid.x, 2, block.x, shared, nullptr,
+                                  static_cast<T*>(a.x), static_cast<T*>(a.y),
+                                  static_cast<T*>(a.scratch), a.n, a.stride, a.bug);
+    return true;
+  }
   for (const auto& entry : kernels) {
     if (strcmp(entry.name, name) != 0) continue;
     opmill::cuda::launch(name, entry.kernel, grid, block, shared, nullptr, static_cast<T*>(a.x),

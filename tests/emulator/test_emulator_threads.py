@@ -79,6 +79,30 @@ def test_fence_and_atomic_hand_data_to_the_last_block(dtype):
     assert (fault.kind, fault.argument) == ("race", "scratch")
 
 
+def swap(action, grid=4, **options):
+    x = ramp(64 * grid)
+    return action("swap_in_cluster", x, None, torch.empty_like(x), grid=grid, **options)
+
+
+def test_a_cluster_barrier_hands_data_to_the_other_block():
+    assert torch.equal(swap(run), ramp(256).view(2, 2, 64).flip(1).flatten())
+
+
+@pytest.mark.parametrize(
+    "options, kind, block",
+    [
+        ({"bug": 1}, "uninitialized", (0, 0, 0)),
+        ({"bug": 2}, "race", (2, 0, 0)),
+        ({"bug": 3}, "divergent_barrier", (1, 0, 0)),
+        ({"grid": 3}, "launch_limit", None),
+    ],
+    ids=["a block's barrier", "another cluster", "a block leaves", "half a cluster"],
+)
+def test_a_mistake_in_a_cluster_is_caught(options, kind, block):
+    fault = swap(fault_of, **options)
+    assert (fault.kind, fault.block) == (kind, block)
+
+
 @both_dtypes
 @pytest.mark.parametrize("bug, words", [(1, "exited"), (2, "another barrier")])
 def test_divergent_barrier_is_caught(bug, words, dtype):

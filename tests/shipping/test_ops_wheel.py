@@ -3,6 +3,7 @@ import csv
 import hashlib
 import os
 import platform
+import re
 import sys
 import zipfile
 
@@ -99,6 +100,13 @@ def test_request_for_cuda_loads_the_kernels_or_says_why_not(customer):
     """)
     without = "scaled_norm: acme was built without CUDA kernels"
     assert ("scaled_norm.cuda.so" if HAS_CUDA else without) in said
+
+
+@pytest.mark.skipif(not HAS_CUDA, reason="needs nvcc and a CUDA build of torch")
+def test_cuda_kernels_are_for_the_gpus_that_torch_supports(customer):
+    (library,) = customer.packages.glob("acme/**/scaled_norm.cuda.so")
+    held = set(re.findall(rb"-arch (sm_\d+)", library.read_bytes()))
+    assert held == set(re.findall(rb"sm_\d+", torch._C._cuda_getArchFlags().encode()))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -192,8 +192,11 @@ Action load_matrices(Decoder& d) {
   };
 }
 
+enum class Update { Add, Max, Or };
+
 template <class T>
-Action atomic_add(Decoder& d, Space space, bool returns) {
+Action atomic_of(Decoder& d, Space space, bool returns, Update update) {
+  if (std::is_floating_point_v<T> && update != Update::Add) d.refuse("modifier");
   const Flush flush(d.has("FTZ"));
   d.allow({"RN"});
   if (returns && d.flag_out().number != kDiscarded) d.refuse("operand");
@@ -206,8 +209,13 @@ Action atomic_add(Decoder& d, Space space, bool returns) {
       T sum = old[lane] = read<T>(at);
       if constexpr (std::is_same_v<T, float>) {
         sum = flush(flush(sum) + flush(term.of(warp)(lane)));
-      } else {
+      } else if constexpr (std::is_same_v<T, double>) {
         sum += term.of(warp)(lane);
+      } else {
+        const T own = term.of(warp)(lane);
+        sum = update == Update::Add  ? sum + own
+              : update == Update::Or ? sum | own
+                                     : std::max(sum, own);
       }
       std::memcpy(at, &sum, sizeof sum);
     });
@@ -217,10 +225,10 @@ Action atomic_add(Decoder& d, Space space, bool returns) {
 
 template <Space kSpace, bool kReturns>
 Action atomic(Decoder& d) {
-  d.require("ADD");
-  constexpr decltype(&atomic_add<float>) kOfType[] = {atomic_add<uint32_t>, atomic_add<uint64_t>,
-                                                      atomic_add<float>, atomic_add<double>};
-  return kOfType[d.choice({"32", "64", "F32", "F64"}, 0)](d, kSpace, kReturns);
+  const auto update = Update(d.choice({"ADD", "MAX", "OR"}));
+  constexpr decltype(&atomic_of<float>) kOfType[] = {atomic_of<uint32_t>, atomic_of<uint64_t>,
+                                                     atomic_of<float>, atomic_of<double>};
+  return kOfType[d.choice({"32", "64", "F32", "F64"}, 0)](d, kSpace, kReturns, update);
 }
 
 }  // namespace

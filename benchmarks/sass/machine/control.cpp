@@ -110,6 +110,16 @@ Action synchronise_block(Decoder& d) {
   return [](Warp& warp, Mask mask) { warp.wait_for_block(mask); };
 }
 
+Action synchronise_cluster(Decoder&) {
+  return [](Warp& warp, Mask mask) { warp.wait_for_cluster(mask); };
+}
+
+// One thread runs at a time here, so memory is always in order.
+Action fence(Decoder& d) {
+  d.allow({"ALL", "CTA", "GPU", "IVALL"});
+  return nothing(d);
+}
+
 Action shuffle(Decoder& d) {
   enum Mode { kIndex, kUp, kDown, kButterfly };
   const int mode = d.choice({"IDX", "UP", "DOWN", "BFLY"});
@@ -166,7 +176,7 @@ Action read_special(Decoder& d) {
       {"SR_LANEID", [](const Warp&, int lane) -> u32 { return lane; }},
       {"SR_LTMASK", [](const Warp&, int lane) -> u32 { return (1u << lane) - 1; }},
       {"SR_SWINHI", [](const Warp&, int) -> u32 { return kSharedWindow >> 32; }},
-      // The block's place in its cluster.
+      // The block's place in its cluster, which only moves its shared memory.
       {"SR_CgaCtaId", [](const Warp&, int) -> u32 { return 0; }},
   };
   const auto out = d.out<u32>();
@@ -194,10 +204,16 @@ Opcodes control_opcodes() {
       {"BSSY", begin_divergence, Pipe::Control},
       {"BSYNC", end_divergence, Pipe::Control},
       {"CALL", call, Pipe::Control},
+      {"CCTL", fence, Pipe::Memory},
+      {"CGABAR_ARV", nothing, Pipe::Control},
+      {"CGABAR_WAIT", synchronise_cluster, Pipe::Control},
+      {"CGAERRBAR", nothing, Pipe::Control},
       {"CS2R", clear_pair, Pipe::Integer},
       {"ENDCOLLECTIVE", nothing, Pipe::Control},
+      {"ERRBAR", nothing, Pipe::Control},
       {"EXIT", exit, Pipe::Control},
       {"LEPC", load_address, Pipe::Control},
+      {"MEMBAR", fence, Pipe::Memory},
       {"NOP", nothing, Pipe::Control},
       {"R2UR", make_uniform, Pipe::Uniform},
       {"RET", jump_to_register<false>, Pipe::Control},

@@ -36,6 +36,8 @@ constexpr int kOther = 12;
 constexpr int kOperandRead = 10;
 constexpr int kBranch = 6;
 constexpr int kBarrier = 20;
+// With its fence, and a read from L2 after it.
+constexpr int kClusterBarrier = 700;
 constexpr int kBlockStart = 100;
 
 // A scheduler's units.

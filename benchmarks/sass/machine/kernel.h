@@ -69,6 +69,8 @@ struct Launch {
   int32_t shared_bytes;
   int32_t blocks;
   int32_t threads;
+  // The neighbouring blocks that run together.
+  int32_t cluster;
   Bank banks[kBankCount];
 };
 

@@ -1,4 +1,4 @@
-// Executes every block of a launch, one after another. ../device.py calls these functions.
+// Executes every cluster of a launch, one after another. ../device.py calls these functions.
 #include "replay.h"
 #include "windows.h"
 
@@ -34,14 +34,44 @@ void run(Warp& warp, const Program& program) {
   warp.trace.back().meets_block = !warp.is_done();
 }
 
-void run_block(Block& block, std::deque<Warp>& warps, const Program& program) {
-  block.memory.begin_block();
-  // What a kernel reads before it writes is a NaN.
-  block.shared.assign(block.launch.shared_bytes, -1);
-  for (Warp& warp : warps) warp.start();
-  while (!std::ranges::all_of(warps, &Warp::is_done)) {
-    for (Warp& warp : warps) run(warp, program);
-    for (Warp& warp : warps) warp.leave_barrier();
+// A block with its warps.
+struct Team {
+  Block block;
+  std::deque<Warp> warps;
+
+  Team(const Launch& launch, Memory& memory) : block{launch, memory} {
+    for (int first = 0; first < launch.threads; first += kWarp) warps.emplace_back(block, first);
+  }
+
+  void start(int number) {
+    block.number = number;
+    // What a kernel reads before it writes is a NaN.
+    block.shared.assign(block.launch.shared_bytes, -1);
+    for (Warp& warp : warps) warp.start();
+  }
+
+  // Returns whether it waits for its cluster. If not, it has exited.
+  bool proceed(const Program& program) {
+    while (!std::ranges::all_of(warps, &Warp::is_done)) {
+      for (Warp& warp : warps) warp.leave_barrier();
+      for (Warp& warp : warps) run(warp, program);
+      if (std::ranges::any_of(warps, &Warp::awaits_cluster)) return true;
+    }
+    return false;
+  }
+
+  BlockTrace traces() const {
+    BlockTrace all;
+    for (const Warp& warp : warps) all.push_back(warp.trace);
+    return all;
+  }
+};
+
+void run_cluster(std::deque<Team>& teams, int first, const Program& program) {
+  teams[0].block.memory.begin_block();
+  for (Team& team : teams) team.start(first++);
+  for (bool waits = true; std::exchange(waits, false);) {
+    for (Team& team : teams) waits |= team.proceed(program);
   }
 }
 
@@ -49,28 +79,31 @@ Cost run_launch(const Launch& launch, Memory& memory) {
   using namespace h100;
   const int resident = resident_blocks(launch);
   if (resident == 0) throw Fault("a block needs more than a multiprocessor has");
+  if (launch.blocks % launch.cluster != 0) throw Fault("the grid is not made of whole clusters");
   const Program program(launch);
-  Block block{launch, memory};
-  std::deque<Warp> warps;
-  for (int first = 0; first < launch.threads; first += kWarp) warps.emplace_back(block, first);
-  const auto traces = [&] {
-    BlockTrace all;
-    for (const Warp& warp : warps) all.push_back(warp.trace);
-    return all;
-  };
+  std::deque<Team> teams;
+  for (int rank = 0; rank < launch.cluster; ++rank) teams.emplace_back(launch, memory);
 
   const int64_t sectors_before = memory.dram_sectors;
-  memory.begin_launch(std::min(launch.blocks, resident * kMultiprocessors));
+  memory.begin_launch(std::min(launch.blocks, resident * kMultiprocessors) / launch.cluster);
   // The first multiprocessor's blocks stand for the others'. One long block can outlast them all.
   std::vector<BlockTrace> of_first, longest;
   int64_t instructions = 0, most = 0;
-  for (; block.number < launch.blocks; ++block.number) {
-    run_block(block, warps, program);
-    int64_t own = 0;
-    for (const Warp& warp : warps) own += warp.trace.size();
-    instructions += own;
-    if (block.number % kMultiprocessors == 0) of_first.push_back(traces());
-    if (own > most) most = own, longest = {traces()};
+  for (int first = 0; first < launch.blocks; first += launch.cluster) {
+    run_cluster(teams, first, program);
+    for (const Team& team : teams) {
+      int64_t own = 0;
+      for (const Warp& warp : team.warps) own += warp.trace.size();
+      instructions += own;
+      if (team.block.number % kMultiprocessors == 0) of_first.push_back(team.traces());
+      if (own > most) most = own, longest = {team.traces()};
+    }
+  }
+  Requests requests;
+  for (const Team& team : teams) {
+    requests.sectors += team.block.requests.sectors;
+    requests.bytes += team.block.requests.bytes;
+    requests.bytes_in_128_bits += team.block.requests.bytes_in_128_bits;
   }
 
   const int64_t bytes = (memory.dram_sectors - sectors_before) * kSectorBytes;
@@ -78,7 +111,7 @@ Cost run_launch(const Launch& launch, Memory& memory) {
   const double model_us = std::max({Replay(launch, program, of_first).microseconds(),
                                     Replay(launch, program, longest).microseconds(), issue_us,
                                     bytes / kBytesPerMicrosecond});
-  return {instructions, bytes, block.requests, issue_us, model_us};
+  return {instructions, bytes, requests, issue_us, model_us};
 }
 
 }  // namespace
@@ -102,7 +135,8 @@ SASS_EXPORT const char* sass_launch(Memory* memory, const Launch* launch, char* 
   static thread_local std::string message;
   const DriverConstants constants = {.block = {uint32_t(launch->threads), 1, 1},
                                      .grid = {uint32_t(launch->blocks), 1, 1},
-                                     .stack_pointer = uint32_t(launch->stack_bytes)};
+                                     .stack_pointer = uint32_t(launch->stack_bytes),
+                                     .has_clusters = launch->cluster > 1};
   std::memcpy(bank, &constants, sizeof constants);
   try {
     *cost = run_launch(*launch, *memory);

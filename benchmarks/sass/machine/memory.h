@@ -49,6 +49,7 @@ class Memory {
 
   // A sector stays in L2 until other sectors have filled it. Blocks run one at a time here, so
   // between two uses by one block, each block that would run beside it counts as moving as much.
+  // A cluster is one block in this.
   Level touch(uint64_t sector, bool writes) {
     Use& last = use_of(sector);
     const bool is_own = last.block == block_;

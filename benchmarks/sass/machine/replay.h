@@ -133,7 +133,8 @@ class Replay {
     }
     if (slot.at_barrier.size() < slot.unfinished) return;
     for (Alarm alarm : std::exchange(slot.at_barrier, {})) {
-      alarm.cycle = std::max(alarm.cycle, now_ + h100::kBarrier);
+      alarm.cycle = std::max(alarm.cycle,
+                             now_ + (event.meets_cluster ? h100::kClusterBarrier : h100::kBarrier));
       sleeping_.push(alarm);
     }
   }

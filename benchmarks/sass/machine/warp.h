@@ -26,6 +26,7 @@ struct Event {
   bool jumps = false;
   // Whether the warp then waits for the rest of its block.
   bool meets_block = false;
+  bool meets_cluster = false;
 };
 using Trace = std::vector<Event>;
 
@@ -86,7 +87,15 @@ class Warp {
 
   void wait_for_block(Mask lanes) { park({next, lanes, nullptr, true}); }
 
+  void wait_for_cluster(Mask lanes) {
+    wait_for_block(lanes);
+    trace.back().meets_cluster = awaits_cluster_ = true;
+  }
+
+  bool awaits_cluster() const { return awaits_cluster_; }
+
   void leave_barrier() {
+    awaits_cluster_ = false;
     for (Path& path : parked_) path.at_barrier = false;
   }
 
@@ -133,6 +142,7 @@ class Warp {
   }
 
   Mask alive_ = 0;
+  bool awaits_cluster_ = false;
   std::vector<Path> parked_;
 };
 

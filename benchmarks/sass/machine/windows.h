@@ -18,10 +18,14 @@ struct DriverConstants {
   uint64_t shared_window = kSharedWindow;
   uint64_t local_window = kLocalWindow;
   uint32_t stack_pointer;
-  char unused[0x16c] = {};
+  char unused[0x114] = {};
+  // Without it, the compiler's barrier for a cluster is that for a block.
+  uint32_t has_clusters;
+  char also_unused[0x54] = {};
   // The generic address of the kernel's parameters, for a function that is not inlined.
   uint64_t parameters = kConstantWindow + 0x210;
 };
+static_assert(offsetof(DriverConstants, has_clusters) == 0x140);
 static_assert(offsetof(DriverConstants, parameters) == 0x198);
 
 }  // namespace sass

@@ -77,6 +77,8 @@ int block_barrier(bool predicate) noexcept {
   return machine.scheduler.block_barrier(predicate, OPMILL_CALLER);
 }
 
+void cluster_barrier() noexcept { machine.scheduler.cluster_barrier(OPMILL_CALLER); }
+
 uint64_t warp_collective(WarpOp op, unsigned mask, uint64_t value, unsigned operand,
                          int width) noexcept {
   return machine.scheduler.warp_collective(op, mask, value, operand, width);

@@ -107,7 +107,7 @@ class Machine {
 
   void run(Call& call, const LaunchRequest& request) {
     check_limits(request);
-    const BlockSelection blocks(request.grid, edge_blocks);
+    const BlockSelection blocks(request.grid, edge_blocks * request.cluster);
     call.partial |= blocks.partial();
     for (Buffer& buffer : call.memory.buffers) buffer.traffic[0] = buffer.traffic[1] = {};
     MemoryChecker memory(request, blocks, image_of(request.kernel), call.memory, call.partial,
@@ -116,7 +116,9 @@ class Machine {
     coalescer.shared = {};
     scheduler.begin_launch(request);
     try {
-      for (uint64_t turn = 0; turn < blocks.size(); ++turn) scheduler.run_block(blocks[turn]);
+      for (uint64_t turn = 0; turn < blocks.size(); turn += request.cluster) {
+        scheduler.run_cluster(blocks, turn);
+      }
     } catch (...) {
       coalescer.flush();  // It points into the buffers of `memory`.
       throw;

@@ -192,7 +192,7 @@ class MemoryChecker {
                                                                 const char* action) const {
     throw Fault("race", format("%s of %s memory races with the %s by block %s, thread %s",
                                describe_access(operation, size).c_str(), space_of(buffer), action,
-                               describe(blocks_[ordering_.blocks_before(earlier)]).c_str(),
+                               describe(blocks_[ordering_.turn_of(earlier)]).c_str(),
                                describe(unravel(thread_of(earlier), launch_.block)).c_str()))
         .at(buffer, address);
   }

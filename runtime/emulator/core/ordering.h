@@ -2,7 +2,8 @@
 //
 // Blocks run one after another, and one clock ticks at every launch, block and barrier. The time
 // and thread of an access are therefore enough to tell its launch, its block and its side of each
-// barrier.
+// barrier. After a cluster's barrier a block counts as a new one, so its shared memory is
+// unwritten.
 #pragma once
 
 #include <algorithm>
@@ -25,10 +26,15 @@ class Ordering {
   void begin_launch() {
     launch_start_ = tick();
     block_starts_.clear();
+    turns_.clear();
     if (!releases_.empty()) releases_ = {};
   }
 
-  void begin_block() {
+  void begin_cluster() { cluster_start_ = cluster_barrier_ = tick(); }
+  void cluster_barrier() { cluster_barrier_ = tick(); }
+
+  void begin_block(uint64_t turn) {
+    turns_.push_back(turn);
     block_start_ = barrier_ = tick();
     block_starts_.push_back(block_start_);
     fence_ = 0;
@@ -39,11 +45,8 @@ class Ordering {
   Stamp now() const { return time_ + thread_; }
   bool in_this_block(Stamp stamp) const { return stamp >= block_start_; }
 
-  // How many blocks of this launch ran before the one that made the access.
-  size_t blocks_before(Stamp stamp) const {
-    return std::upper_bound(block_starts_.begin(), block_starts_.end(), stamp) -
-           block_starts_.begin() - 1;
-  }
+  // Of the block that made the access.
+  uint64_t turn_of(Stamp stamp) const { return turns_[starts_before(stamp)]; }
 
   void block_barrier() { barrier_ = tick(); }
 
@@ -80,6 +83,7 @@ class Ordering {
 
   bool precedes(Stamp access) const {
     return access < launch_start_ || precedes_in_block(access) ||
+           (access >= cluster_start_ && access < cluster_barrier_) ||
            (!acquires_.empty() && was_published(access));
   }
 
@@ -99,6 +103,11 @@ class Ordering {
 
   Stamp tick() { return time_ += kMaxThreads; }
 
+  size_t starts_before(Stamp stamp) const {
+    return std::upper_bound(block_starts_.begin(), block_starts_.end(), stamp) -
+           block_starts_.begin() - 1;
+  }
+
   bool precedes_in_block(Stamp access) const {
     if (access < block_start_) return false;
     const unsigned other = thread_of(access);
@@ -108,7 +117,7 @@ class Ordering {
   }
 
   bool was_published(Stamp access) const {
-    const Stamp block_start = block_starts_[blocks_before(access)];
+    const Stamp block_start = block_starts_[starts_before(access)];
     for (const Acquire& acquire : acquires_) {
       if (!precedes_in_block(acquire.made)) continue;
       auto release = std::partition_point(
@@ -128,6 +137,8 @@ class Ordering {
 
   Stamp time_ = 0;
   Stamp launch_start_ = 0;
+  Stamp cluster_start_ = 0;
+  Stamp cluster_barrier_ = 0;
   Stamp block_start_ = 0;
   Stamp barrier_ = 0;
   Stamp fence_ = 0;  // The block's latest.
@@ -137,6 +148,7 @@ class Ordering {
   Stamp known_[kMaxThreads][kWarpSize] = {};
   Stamp fenced_[kMaxThreads] = {};
   std::vector<Stamp> block_starts_;
+  std::vector<uint64_t> turns_;
   std::unordered_map<uintptr_t, std::vector<Release>> releases_;
   std::vector<Acquire> acquires_;
 };

@@ -32,18 +32,30 @@ class Scheduler {
     ordering_.begin_launch();
   }
 
-  // Throws the first fault, with its block and thread.
-  void run_block(Index3 index) {
-    opmill_emulator_block_index = index;
-    ordering_.begin_block();
-    for (unsigned i = 0; i < size_; ++i) threads_[i].state = State::Unstarted;
+  // Runs the cluster that starts at that turn. Its blocks take turns from one cluster barrier to
+  // the next. Throws the first fault, with its block and thread.
+  void run_cluster(const BlockSelection& blocks, uint64_t turn) {
+    ordering_.begin_cluster();
     try {
-      do {
-        for (unsigned first = 0; first < size_; first += kWarpSize) run_warp(first);
-      } while (release_barrier());
+      for (bool resumes = false;; resumes = true) {
+        uintptr_t site = 0;
+        for (unsigned rank = 0; rank < launch_->cluster; ++rank) {
+          opmill_emulator_block_index = blocks[turn + rank];
+          ordering_.begin_block(turn + rank);
+          const uintptr_t own = run_block(paused_[rank], resumes);
+          if (rank > 0 && own != site) {
+            throw Fault("divergent_barrier",
+                        "the blocks of a cluster do not reach the same barrier");
+          }
+          site = own;
+        }
+        if (!site) return;
+        ordering_.cluster_barrier();
+      }
     } catch (Fault& fault) {
       fibers_.release_all();
-      fault.in("block", to_json(index)).in("thread", to_json(threads_[current_].index));
+      fault.in("block", to_json(opmill_emulator_block_index));
+      fault.in("thread", to_json(threads_[current_].index));
       throw;
     }
   }
@@ -56,6 +68,11 @@ class Scheduler {
     thread.value = predicate;
     wait(State::AtBarrier);
     return thread.result;
+  }
+
+  void cluster_barrier(uintptr_t site) {
+    threads_[current_].site = site;
+    wait(State::AtClusterBarrier);
   }
 
   uint64_t warp_collective(WarpOp op, unsigned mask, uint64_t value, unsigned operand, int width) {
@@ -83,7 +100,7 @@ class Scheduler {
   }
 
  private:
-  enum class State { Unstarted, Ready, InCollective, AtBarrier, Exited };
+  enum class State { Unstarted, Ready, InCollective, AtBarrier, AtClusterBarrier, Exited };
 
   struct Thread {
     State state;
@@ -97,6 +114,24 @@ class Scheduler {
     uint64_t value;
     uint64_t result;
   };
+
+  // Returns the cluster barrier at which its threads wait in `paused`, or 0 if all have exited.
+  uintptr_t run_block(std::vector<Thread>& paused, bool resumes) {
+    if (resumes) std::copy(paused.begin(), paused.end(), threads_);
+    for (unsigned i = 0; i < size_; ++i)
+      threads_[i].state = resumes ? State::Ready : State::Unstarted;
+    for (;;) {
+      for (unsigned first = 0; first < size_; first += kWarpSize) run_warp(first);
+      const Thread* waiter = meet();
+      if (!waiter) return 0;
+      if (waiter->state == State::AtBarrier) {
+        release_barrier();
+      } else {
+        paused.assign(threads_, threads_ + size_);
+        return waiter->site;
+      }
+    }
+  }
 
   void enter(unsigned thread) {
     current_ = thread;
@@ -143,7 +178,7 @@ class Scheduler {
     if (threads_[current_].state == State::Exited) fibers_.release(fiber);
   }
 
-  // Until every lane has exited or waits at __syncthreads.
+  // Until every lane has exited or waits at a barrier.
   void run_warp(unsigned first) {
     const unsigned lanes = std::min(kWarpSize, size_ - first);
     for (;;) {
@@ -237,30 +272,34 @@ class Scheduler {
                                     thread.mask, problem.c_str()));
   }
 
-  // Every thread has now exited or waits at a barrier. Returns false once all have exited.
-  bool release_barrier() {
+  // Every thread has now exited or waits at a barrier. Returns one of the latter, if there is any.
+  const Thread* meet() {
     const Thread* waiter = std::find_if(threads_, threads_ + size_, [](const Thread& thread) {
-      return thread.state == State::AtBarrier;
+      return thread.state != State::Exited;
     });
-    if (waiter == threads_ + size_) return false;
-    uint64_t count = 0;
+    if (waiter == threads_ + size_) return nullptr;
     for (unsigned i = 0; i < size_; ++i) {
       const bool exited = threads_[i].state == State::Exited;
       if (exited || threads_[i].site != waiter->site) {
         current_ = i;
         throw Fault("divergent_barrier",
-                    format("%s while thread %s waits at __syncthreads",
+                    format("%s while thread %s waits at %s",
                            exited ? "the thread exited" : "the thread reached another barrier",
-                           describe(waiter->index).c_str()));
+                           describe(waiter->index).c_str(),
+                           waiter->state == State::AtBarrier ? "__syncthreads" : "sync_cluster"));
       }
-      count += threads_[i].value;
     }
+    return waiter;
+  }
+
+  void release_barrier() {
+    uint64_t count = 0;
+    for (unsigned i = 0; i < size_; ++i) count += threads_[i].value;
     for (unsigned i = 0; i < size_; ++i) {
       threads_[i].state = State::Ready;
       threads_[i].result = count;
     }
     ordering_.block_barrier();
-    return true;
   }
 
   static inline Scheduler* instance_ = nullptr;
@@ -271,6 +310,7 @@ class Scheduler {
   unsigned size_ = 0;
   unsigned current_ = 0;
   Thread threads_[kMaxThreads];
+  std::vector<Thread> paused_[kClusterLimit];
   FiberPool fibers_;
   Context host_;
   std::optional<Fault> fault_;

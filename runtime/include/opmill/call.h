@@ -162,6 +162,9 @@ class Call {
   // That of an `x[mask]` result. Only a backward knows its size.
   virtual Axis selection(const char* name, int result) = 0;
 
+  // That of the partial sums of a Spread operand. Its launch decides the size.
+  virtual Axis parts() = 0;
+
   // Sets the three dtypes below, from the arguments of the classes `float` and `param`.
   virtual void promote(List<const Tensor*> floats, List<const Tensor*> params) = 0;
   virtual Type dtype_of(const Tensor& argument) const = 0;
@@ -185,6 +188,8 @@ class Call {
   virtual void zero(Tensor& /*temporary*/, const Tensor* /*result*/ = nullptr) {}
   virtual bool is_separate(const Tensor& /*temporary*/) const { return true; }
   virtual bool runs_on_cpu() const { return false; }
+  // Whether a stage may sum across rows of this length. A GPU holds up to `held` floats of one.
+  virtual bool may_spread(int64_t /*length*/, int64_t /*held*/) const { return false; }
   virtual int64_t stride(const Tensor& tensor, const Axis& axis) const = 0;
   // A temporary gets its memory at its first launch.
   virtual void launch(const Stage&) {}

@@ -22,7 +22,7 @@ enum class Access : uint8_t {
   Append,    // One contiguous dimension, written in the order of the true elements.
   Take,      // The same, read.
   Position,  // No memory: the value is the element's offset.
-  Spread,    // Gets the sum across the rows. Only on the CPU.
+  Spread,    // Gets the sum across the rows: whole on the CPU, and in parts on a GPU.
 };
 
 // The side of a launch whose first dimension is the innermost in memory. Neighbouring lanes or
@@ -63,6 +63,8 @@ class Host {
   // Tells a select stage's number of true elements, between its passes. The host then gives
   // the Append operand its memory, or checks the size of the Take operand.
   virtual void selected(int64_t count) = 0;
+  // Gives each Spread operand of a CUDA stage memory for so many parts, one after another.
+  virtual void spread(int64_t parts) = 0;
   // Raises the error of the stage's check number `site`. For CPU kernels.
   [[noreturn]] virtual void fail(int site, int64_t value) = 0;
   // Runs work(context, part) for each part in [0, parts) on torch's threads.
@@ -93,6 +95,8 @@ struct Launch {
   bool wide;
   // Whether torch.use_deterministic_algorithms is on.
   bool deterministic;
+  // Whether a row's bits must not depend on the other rows, as in that mode where there can be any.
+  bool independent_rows;
   void* stream;
   Host* host;
   // The stage's general instance, for sizes that suit another instance badly.

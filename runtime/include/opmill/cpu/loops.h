@@ -138,7 +138,13 @@ class Tile {
  public:
   Tile(Worker& worker, Pass pass, const int64_t* first_row, int64_t rows, int64_t begin,
        int64_t end)
-      : worker(worker), nest(worker.nest), pass(pass), rows_(rows), step_(begin), begin_(begin), end_(end) {
+      : worker(worker),
+        nest(worker.nest),
+        pass(pass),
+        rows_(rows),
+        step_(begin),
+        begin_(begin),
+        end_(end) {
     for (int dim = 0; dim < nest.launch.dims; ++dim) index[dim] = first_row[dim];
   }
 
@@ -179,7 +185,11 @@ class Tile {
   OPMILL_INLINE Line operator[](int64_t line) const {
     const uint64_t whole = uint64_t(lanes) / kLanes;
     const int tail = uint64_t(lanes) % kLanes;
-    if (!lanes_inside) return {line, cross, uint64_t(line) < whole ? cross : 0, tail, line, step_};
+    if (!lanes_inside) {
+      const bool is_whole = uint64_t(line) < whole;
+      return {line, cross, is_whole && !nest.masks_all ? cross : 0, is_whole ? kLanes : tail,
+              line, step_};
+    }
     const int64_t run = runs_ > 1 ? line : 0;
     return {line,       int64_t(whole) + (tail > 0),     int64_t(whole), tail,
             line - run, step_ + run * nest.steps_per_run};

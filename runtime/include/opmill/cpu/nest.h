@@ -17,6 +17,8 @@ class Nest {
   [[gnu::noinline, gnu::cold]] Nest(const Launch& launch, const Layout& layout)
       : launch(launch), layout(layout), schedule(layout.schedule), kept_dims(launch.kept_dims) {
     for (int dim = 0; dim < launch.dims; ++dim) order[dim] = dim;
+    independent_rows = launch.independent_rows && !schedule.pointwise;
+    masks_all = independent_rows && layout.across_rows();
     choose_lanes();
     if (!follows_key) return;
     if (schedule.pointwise && !across_rows) keep_all_but_lanes();
@@ -28,8 +30,11 @@ class Nest {
     for (int place = kept_dims + 1; place < launch.dims; ++place) steps *= size(place);
     choose_threads();
     choose_tiles();
+    if (independent_rows) fix_tiles();
     if (!layout.key.general) choose_prefetches(), choose_streams();
-    const int64_t bytes = schedule.remembered * kLanes * (launch.wide ? 8 : 4) * panel_lines;
+    // Without them a pass is not unrolled, and adds in another order.
+    const int64_t lines = independent_rows && !across_rows ? kLanes : panel_lines;
+    const int64_t bytes = schedule.remembered * kLanes * (launch.wide ? 8 : 4) * lines;
     remembers = !splits_rows && double(bytes) * steps <= tuning::kRememberedBytes;
   }
 
@@ -37,6 +42,10 @@ class Nest {
   const Layout& layout;
   const Schedule& schedule;
 
+  // Whether the order in which a row's elements are combined may depend on its length alone.
+  bool independent_rows;
+  // Whether whole vectors of rows go the way of the last one, which may be short.
+  bool masks_all;
   // False if the key's dimension is too short for the lanes. Nothing below is set then.
   bool follows_key = true;
   bool across_rows = false;
@@ -114,6 +123,7 @@ class Nest {
     across_rows = layout.across_rows();
     const int keyed = across_rows ? 0 : kept_dims;
     if (schedule.in_order || schedule.lanes == Lanes::AlongRows || launch.length == 0) return;
+    if (independent_rows) return;
     const bool small = double(launch.rows) * launch.length < tuning::kArrangedElements;
     if (!general && (small || launch.size[keyed] >= kLanes)) return;
     int best = keyed;
@@ -170,7 +180,7 @@ class Nest {
     // Threads that scatter into short parts of the same rows take cache lines from each other.
     if (schedule.interchanged && across_rows)
       threads = clamp(rows / tuning::kScatteredPerThread, 1, threads);
-    if (threads == 1 || schedule.whole_rows || length < threads * kLanes) {
+    if (threads == 1 || schedule.whole_rows || independent_rows || length < threads * kLanes) {
       splits_rows = false;
     } else if (across_rows) {
       splits_rows = rows < threads * tuning::kVectorsPerThread * kLanes;
@@ -220,6 +230,13 @@ class Nest {
     }
   }
 
+  // Each tile is folded on its own, so its size must not follow the panel's. This one fits any.
+  void fix_tiles() {
+    tile_runs = 1;
+    if (tile_steps == INT64_MAX) return;
+    tile_steps = tuning::kStagedVectors / (across_rows ? tuning::kWidestPanel : kLanes);
+  }
+
   void choose_prefetches() {
     if (across_rows) {
       lookahead_dim = run_dim, lookahead = min(tile_steps, tuning::kFoldedVectors);
@@ -258,7 +275,8 @@ class Nest {
       fits &= vector == 64 || (!across_rows && !streamed);
       for (int dim = 0; dim < launch.dims; ++dim)
         fits &= dim == lane_dim || operand.stride[dim] * bytes % vector == 0;
-      for (const Operand& other : operands()) fits &= &other == &operand || other.data != operand.data;
+      for (const Operand& other : operands())
+        fits &= &other == &operand || other.data != operand.data;
       streamed |= uint64_t(fits) << n;
     }
   }

@@ -18,7 +18,8 @@ OPMILL_INLINE T broadcast(const T& from, int64_t lane) {
     return T(isa::load<Element>(reinterpret_cast<const char*>(&from) + lane * sizeof(Element)));
   } else {
     T result;
-    result.assign(from, [&](const auto& field) OPMILL_INLINE_LAMBDA { return broadcast(field, lane); });
+    result.assign(from,
+                  [&](const auto& field) OPMILL_INLINE_LAMBDA { return broadcast(field, lane); });
     return result;
   }
 }
@@ -66,7 +67,8 @@ struct Partial {
   OPMILL_INLINE void add(Masked i, Inputs... all) {
     __builtin_expect(i.lanes == kLanes, true) ? fold.add(all...) : fold.add_if(i.live(), all...);
     // This loop is not unrolled, so its chain is cut short instead.
-    if (__builtin_expect(i.number % tuning::kChainedVectors == tuning::kChainedVectors - 1, false)) {
+    if (__builtin_expect(i.number % tuning::kChainedVectors == tuning::kChainedVectors - 1,
+                         false)) {
       second.merge(fold);
       fold = Fold(), chained_ = true;
     }
@@ -85,9 +87,11 @@ struct Partial {
 template <class Fold, class V>
 class Batched {
  public:
+  OPMILL_INLINE explicit Batched(const Nest& nest) : fewest_lanes_(kLanes + nest.masks_all) {}
+
   template <class Vector>
   OPMILL_INLINE void add(Vector i, V input) {
-    if (i.lanes < kLanes) return add_if(i.live(), input);
+    if (std::is_same_v<Vector, Masked> && i.lanes < fewest_lanes_) return add_if(i.live(), input);
     inputs_[held_++] = input;
     if (held_ == tuning::kBatchedVectors) add_last<tuning::kBatchedVectors>();
   }
@@ -109,6 +113,8 @@ class Batched {
   }
   [[gnu::noinline]] void add_if(Mask live, V input) { fold_.add_if(live, input); }
 
+  // Of a vector that joins a batch.
+  const int fewest_lanes_;
   Fold fold_;
   V inputs_[tuning::kBatchedVectors];
   int held_ = 0;

@@ -5,6 +5,12 @@
 //   multiprocessors()                                                  host; do not cache it
 //   dynamic_shared<T>()                                                device; 16-byte aligned
 //   fail(message)                                                      device assertion
+//
+// From sm_90 on, neighbouring blocks can form a cluster, which runs together:
+//
+//   has_clusters(kernel)                                               host; whether it can
+//   launch_clusters(name, kernel, grid, cluster, block, ...)           host; else as launch
+//   sync_cluster()                                                     device; a barrier
 #pragma once
 
 #include <cstddef>
@@ -16,6 +22,8 @@ namespace opmill::cuda {
 
 // Static plus dynamic shared memory that a block gets on every GPU without opting in to more.
 inline constexpr size_t kMaxSharedBytes = 48 * 1024;
+// The same for the blocks of a cluster.
+inline constexpr int kLargestCluster = 8;
 
 // Not std::runtime_error, whose header takes nvcc longer to read than most kernels to compile.
 class Error : public std::exception {
@@ -58,6 +66,30 @@ void launch(const char* name, void (*kernel)(Params...), dim3 grid, dim3 block, 
   kernel<<<grid, block, shared_bytes, static_cast<cudaStream_t>(stream)>>>(args...);
   // clang-format on
   check(cudaGetLastError(), name);
+}
+
+// A GPU that has them may still be running code for an older one.
+inline bool has_clusters(const void* kernel) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel), "asking for a kernel's architecture");
+  return attributes.ptxVersion >= 90;
+}
+
+template <class... Params, class... Args>
+void launch_clusters(const char* name, void (*kernel)(Params...), unsigned grid, unsigned cluster,
+                     unsigned block, size_t shared_bytes, void* stream, const Args&... args) {
+  cudaLaunchAttribute size{cudaLaunchAttributeClusterDimension};
+  size.val.clusterDim = {cluster, 1, 1};
+  const cudaLaunchConfig_t configuration{
+      grid, block, shared_bytes, static_cast<cudaStream_t>(stream), &size, 1};
+  check(cudaLaunchKernelEx(&configuration, kernel, args...), name);
+}
+
+// By default the two halves release and acquire, so it orders global memory too.
+__device__ __forceinline__ void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;" ::: "memory");
+#endif
 }
 
 inline int multiprocessors() {

@@ -1,5 +1,5 @@
 // Brings the folds of a row together: across a warp, across a block, and through scratch memory
-// across blocks. The order is fixed, so results repeat bit for bit.
+// across the blocks of a cluster or of a launch. The order is fixed, so results repeat bit for bit.
 #pragma once
 
 #include "opmill/cuda/grid.h"
@@ -33,17 +33,56 @@ struct Rows {
     for (int k = 0; k < kRows; ++k) rows[k].merge(other.rows[k]);
   }
 
-  // What another thread of the warp holds.
-  OPMILL_DEVICE Rows of_lane(unsigned lane) const {
-    const auto shuffle = [lane](auto field) {
-      return decltype(field)(__shfl_sync(kWholeWarp, field, lane));
-    };
-    Rows other;
+  template <class Change>
+  OPMILL_DEVICE void assign(const Rows& from, Change change) {
 #pragma unroll
-    for (int k = 0; k < kRows; ++k) other.rows[k].assign(rows[k], shuffle);
-    return other;
+    for (int k = 0; k < kRows; ++k) rows[k].assign(from.rows[k], change);
   }
 };
+
+// Several folds as one.
+template <class First, class... Others>
+struct Joined {
+  First first;
+  Joined<Others...> others;
+
+  static OPMILL_DEVICE Joined of(const First& own, const Others&... rest) {
+    return {own, Joined<Others...>::of(rest...)};
+  }
+  OPMILL_DEVICE void copy_to(First& own, Others&... rest) const {
+    own = first, others.copy_to(rest...);
+  }
+  OPMILL_DEVICE void merge(const Joined& from) {
+    first.merge(from.first), others.merge(from.others);
+  }
+  template <class Change>
+  OPMILL_DEVICE void assign(const Joined& from, Change change) {
+    first.assign(from.first, change), others.assign(from.others, change);
+  }
+};
+
+template <class Last>
+struct Joined<Last> : Last {
+  static OPMILL_DEVICE Joined of(const Last& own) { return {own}; }
+  OPMILL_DEVICE void copy_to(Last& own) const { own = *this; }
+};
+
+// What another thread of the warp holds: that in `lane`, or that whose lane differs in `bit`.
+template <class Folds>
+OPMILL_DEVICE Folds of_lane(const Folds& own, unsigned lane) {
+  Folds other;
+  other.assign(
+      own, [lane](auto field) { return decltype(field)(__shfl_sync(kWholeWarp, field, lane)); });
+  return other;
+}
+
+template <class Folds>
+OPMILL_DEVICE Folds of_partner(const Folds& own, unsigned bit) {
+  Folds other;
+  other.assign(
+      own, [bit](auto field) { return decltype(field)(__shfl_xor_sync(kWholeWarp, field, bit)); });
+  return other;
+}
 
 // An array of `count` values in memory, word by word, so that a warp's accesses adjoin.
 template <class T, class Index>
@@ -68,24 +107,44 @@ struct Table {
   }
 };
 
-// Merges the folds of the threads whose numbers differ only in the adjoining bits of `mask`, and
-// gives each the same total. The whole block must call it.
+// Merges the folds of the lanes whose numbers differ only in the adjoining bits of `mask`. A merge
+// need not commute exactly, so only the first lane's result counts. The whole warp must call it.
+template <class Folds>
+OPMILL_DEVICE Folds reduce_lanes(Folds folds, unsigned mask) {
+  if constexpr (kWordsOf<Folds> <= tuning::kUnrolledFoldWords) {
+#pragma unroll
+    for (unsigned bit = 1; bit < kWarp; bit *= 2) {
+      if (bit & mask) folds.merge(of_partner(folds, bit));
+    }
+  } else {
+#pragma unroll 1
+    for (unsigned bit = mask & -mask; bit & mask; bit *= 2) folds.merge(of_partner(folds, bit));
+  }
+  return folds;
+}
+
+// The same for threads, each of which gets the total. The whole block must call it.
 template <class Folds>
 OPMILL_DEVICE Folds reduce_block(Folds folds, unsigned mask) {
   const unsigned own = threadIdx.x, first = own & ~mask;
-#pragma unroll 1
-  for (unsigned bit = mask & -mask; bit & mask % kWarp; bit *= 2) {
-    folds.merge(folds.of_lane(own ^ bit));
-  }
-  // A merge need not commute exactly, so all take the first thread's result.
-  if (mask < kWarp) return mask == 0 ? folds : folds.of_lane(first);
-  const Table<Folds, unsigned> shared{dynamic_shared<uint32_t>(), blockDim.x};
-  const unsigned warps = mask - mask % kWarp, step = warps & -warps;
-  shared.store(own, folds);
+  const unsigned lanes = mask % kWarp, warps = mask - lanes;
+  folds = reduce_lanes(folds, lanes);
+  if (warps == 0) return lanes == 0 ? folds : of_lane(folds, first);
+  // Where a row has whole warps, their totals go to the lanes of each.
+  const bool by_lanes = lanes == kWarp - 1;
+  const Table<Folds, unsigned> shared{dynamic_shared<uint32_t>(), by_lanes ? kWarp : blockDim.x};
+  if (!by_lanes || own % kWarp == 0) shared.store(by_lanes ? own / kWarp : own, folds);
   __syncthreads();
-  folds = shared.load(first);
+  if (by_lanes) {
+    folds = shared.load(first / kWarp + (own & warps / kWarp));
+    folds = of_lane(reduce_lanes(folds, warps / kWarp), 0);
+  } else {
+    const unsigned step = warps & -warps;
+    folds = shared.load(first);
 #pragma unroll 1
-  for (unsigned other = step; other <= warps; other += step) folds.merge(shared.load(first + other));
+    for (unsigned other = step; other <= warps; other += step)
+      folds.merge(shared.load(first + other));
+  }
   __syncthreads();
   return folds;
 }
@@ -100,27 +159,35 @@ struct Share {
   bool has_row;
 };
 
-// Gives the total of a row's folds in `pass`. In a launch of split rows it may instead be the
-// total of this part, which is then saved. The folds before these have `words_before` words.
+// Gives the total of a row's folds in `pass`. Where rows are split over launches it may instead be
+// the total of this part, which is then saved. The folds before these have `words_before` words.
 template <class Folds, class Index>
 OPMILL_DEVICE Folds reduce_row(Folds folds, const Grid& grid, Share<Index> share, int pass,
                                int words_before) {
-  if (grid.saved_parts == 0) return reduce_block(folds, grid.row_mask());
-  const int64_t total = grid.saved_parts * grid.rows, count = total + grid.rows;
-  const Table<Folds, int64_t> saved{
-      static_cast<uint32_t*>(grid.scratch) + words_before * count + share.row, count};
-  if (pass < grid.pass) return share.has_row ? saved.load(total) : folds;
+  const auto saved = [&] {
+    const int64_t count = (grid.saved_parts + 1) * grid.rows;
+    uint32_t* const words = static_cast<uint32_t*>(grid.scratch) + words_before * count;
+    return Table<Folds, int64_t>{words + share.row, count};
+  };
+  // It comes after the parts.
+  const int64_t total = grid.saved_parts;
+  if (pass < grid.pass) return share.has_row ? saved().load(total * grid.rows) : folds;
   if (grid.merges && share.has_row) {
 #pragma unroll 1
     for (int64_t part = share.thread; part < grid.saved_parts; part += grid.threads_per_row) {
-      folds.merge(saved.load(part * grid.rows));
+      folds.merge(saved().load(part * grid.rows));
     }
   }
   folds = reduce_block(folds, grid.row_mask());
-  if (grid.saves && share.has_row && share.thread == 0) {
-    saved.store(grid.merges ? total : share.part * grid.rows, folds);
+  if (!grid.saves && !grid.clustered) return folds;
+  if (share.has_row && share.thread == 0) {
+    saved().store((grid.merges ? total : share.part) * grid.rows, folds);
   }
-  return folds;
+  if (!grid.clustered) return folds;
+  sync_cluster();
+  const unsigned mask = unsigned(grid.parts) - 1;
+  if (share.has_row) folds = saved().load((threadIdx.x & mask) * grid.rows);
+  return of_lane(reduce_lanes(folds, mask), 0);
 }
 
 template <class Folds, class Index>

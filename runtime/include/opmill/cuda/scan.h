@@ -20,7 +20,7 @@ OPMILL_DEVICE Folds scan_threads(Folds& total, unsigned mask) {
   Folds before;
 #pragma unroll 1
   for (unsigned bit = mask & -mask; bit & mask % kWarp; bit *= 2) {
-    const Folds other = total.of_lane(own ^ bit);
+    const Folds other = of_partner(total, bit);
     if (own & bit) before = followed(other, before);
     total = own & bit ? followed(other, total) : followed(total, other);
   }
@@ -88,7 +88,8 @@ class Scan {
   static OPMILL_DEVICE Table<Folds, int64_t> saved(const Tile& tile, int slot) {
     constexpr int kWords = Tile::kLargestFold;
     const int64_t count = tile.grid.saved_parts * tile.grid.rows;
-    return {static_cast<uint32_t*>(tile.grid.scratch) + slot * kWords * count + tile.share.row, count};
+    return {static_cast<uint32_t*>(tile.grid.scratch) + slot * kWords * count + tile.share.row,
+            count};
   }
 
   Fold before_[Tile::kWidth];
@@ -100,11 +101,11 @@ class Scan {
 template <int kOperands, class... Uniforms>
 OPMILL_HOST void launch_scan(const char* name, Kernel<kOperands, Uniforms...> kernel,
                              const Shape& shape, const Launch& launch, Uniforms... uniforms) {
-  Grid grid = plan_grid(launch, shape);
+  Grid grid = plan_grid(launch, shape, nullptr);
   grid.pass = shape.passes - 1;
-  if (grid.parts() > 1) {
+  if (grid.parts > 1) {
     grid.pass = 0;
-    grid.saved_parts = grid.parts();
+    grid.saved_parts = grid.parts;
     const int64_t words = grid.saved_parts * grid.rows * shape.largest_fold * shape.folds;
     grid.scratch = launch.host->scratch(words * sizeof(uint32_t));
   }

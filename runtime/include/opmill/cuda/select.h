@@ -60,18 +60,17 @@ __global__ void __launch_bounds__(tuning::kThreads) scan_counters(Count* counter
 }
 
 // One block for each part.
-OPMILL_HOST Grid plan_select(const Launch& launch, int width) {
-  Grid grid = measure(launch, width);
+OPMILL_HOST Grid plan_select(const Launch& launch, const Shape& shape) {
+  Grid grid = measure(launch, shape);
   lie_along(grid, tuning::kThreads);
-  const int64_t iterations = ceil_div(grid.packs, int64_t(tuning::kSelectParts) * tuning::kThreads);
-  grid.packs_per_part = iterations * tuning::kThreads;
-  grid.scratch = launch.host->scratch((grid.parts() + 1) * sizeof(int64_t));
+  split(grid, tuning::kSelectParts);
+  grid.scratch = launch.host->scratch((grid.parts + 1) * sizeof(int64_t));
   return grid;
 }
 
 // Scans the counts, and waits for their total. The host then gives the compact operand its memory.
 OPMILL_HOST void scan_and_wait(const char* name, const Launch& launch, const Grid& grid) {
-  const int parts = int(grid.parts());
+  const int parts = int(grid.parts);
   cuda::launch(name, scan_counters<int64_t>, 1, tuning::kThreads, 0, launch.stream, counters(grid),
                parts);
   launch.host->selected(launch.host->read(counters(grid) + parts));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "opmill/cuda/packs.h"
+#include "opmill/cuda/roles.h"
 
 namespace opmill::cuda {
 
@@ -30,9 +31,12 @@ class Offsets {
  public:
   using Index = typename Tile::Index;
 
-  OPMILL_DEVICE explicit Offsets(const Tile& tile) : operand_(tile.operands[kOperand]) {
-    const Index kept = Index(operand_.stride[0]), looped = Index(operand_.stride[tile.grid.kept_dims]);
-    step_ = kStride == Stride::Any ? (Tile::kAcross ? kept : looped) : Index(kStride == Stride::One);
+  OPMILL_DEVICE explicit Offsets(const Tile& tile)
+      : grid_(tile.grid), operand_(tile.operands[kOperand]) {
+    const Index kept = Index(operand_.stride[slot_of(Side::Kept, 0)]);
+    const Index looped = Index(operand_.stride[slot_of(Side::Looped, 0)]);
+    step_ =
+        kStride == Stride::Any ? (Tile::kAcross ? kept : looped) : Index(kStride == Stride::One);
     row_ = tile.row.offset(kOperand, Tile::kAcross ? step_ : kept);
     stride_ = Tile::kAcross ? looped : step_;
   }
@@ -46,6 +50,7 @@ class Offsets {
     return row_ + at.offset(kOperand, stride_) + k * step_;
   }
 
+  const Grid& grid_;
   const Operand& operand_;
 
  private:
@@ -66,39 +71,59 @@ class Position : public Offsets<Tile, kOperand> {
   }
 };
 
+// The index for element k of a pack, from one for each row or one for all.
+template <int kRows>
+OPMILL_DEVICE int64_t index_for(const Rows<int64_t, kRows>& indices, int k) {
+  return indices.rows[k % kRows];
+}
+OPMILL_DEVICE int64_t index_for(int64_t index, int) { return index; }
+
 // An absent tensor reads as 0, and a store to it does nothing.
 template <class Tile, class V, int kOperand>
 class Tensor : public Offsets<Tile, kOperand> {
   using Base = Offsets<Tile, kOperand>;
+
+ protected:
   using Base::kStride;
   using Base::offset;
   using Base::operand_;
 
+  static constexpr Role kRole = Tile::role_of(kOperand);
   static constexpr bool kGeneral = Tile::kGeneral;
   static constexpr bool kPresent = Tile::key_of(kOperand).present;
   static constexpr Dtype kDtype = kGeneral ? kNative<V> : Tile::key_of(kOperand).dtype;
   using Element = Bits<item_size(kDtype)>;
 
-  template <int kCount>
-  using Loaded = cuda::Pack<V, kDtype, kStride == Stride::Zero ? 1 : kCount>;
-
  public:
   using Base::Base;
-  using Pack = Loaded<Tile::kWidth>;
+  static constexpr int kWidth = Tile::kWidth;
+  static constexpr int kUnroll = Tile::kUnroll;
+
+  template <int kCount>
+  using Loaded = Pack<V, kDtype, kStride == Stride::Zero && !kRole.gathered ? 1 : kCount>;
 
   OPMILL_DEVICE bool present() const { return kGeneral ? operand_.present : kPresent; }
   OPMILL_DEVICE Dtype dtype() const { return kGeneral ? operand_.dtype : kDtype; }
 
-  template <class Place>
-  OPMILL_DEVICE Loaded<Place::kWidth> load(const Place& at) const {
+  // Any `indices` are values of the row. Out of range, they touch no memory.
+  template <class Place, class... Indices>
+  OPMILL_DEVICE Loaded<Place::kWidth> load(const Place& at, const Indices&... indices) const {
+    constexpr bool kOnePlace = sizeof...(Indices) == 0 || Tile::kRows == 1;
+    constexpr bool kBroadcast = kStride == Stride::Zero && !kRole.gathered;
+    constexpr bool kAligned = Tile::kForm != Form::Peeled || (kRole.large && !kRole.gathered);
     Loaded<Place::kWidth> pack{};
-    if constexpr (kGeneral) {
-      pack.set(0, encode<kDtype>(load_element(offset(at))));
-    } else if constexpr (kPresent && kStride != Stride::Any) {
-      pack = pack.load(data() + offset(at));
-    } else if constexpr (kPresent) {
+    if constexpr (!kGeneral && !kPresent) {
+      return pack;
+    } else if constexpr (kStride == Stride::One && kOnePlace && kAligned) {
+      int64_t found = offset(at);
+      if (find(found, index_for(indices, 0)...)) pack = pack.load(data() + found);
+    } else {
 #pragma unroll
-      for (int k = 0; k < Place::kWidth; ++k) pack.set(k, data()[offset(at, k)]);
+      for (int k = 0; k < (kBroadcast ? 1 : Place::kWidth); ++k) {
+        // Constant distances become part of the instructions.
+        int64_t found = kStride == Stride::One ? int64_t(offset(at)) + k : offset(at, k);
+        if (find(found, index_for(indices, k)...)) pack.set(k, load_bits(found));
+      }
     }
     return pack;
   }
@@ -131,28 +156,27 @@ class Tensor : public Offsets<Tile, kOperand> {
     }
   }
 
-  // These two reach computed positions. Out of range, they touch no memory.
+  // At computed positions. Out of range, it touches no memory.
   template <class Place, class... Indices>
   OPMILL_DEVICE V gather(const Place& at, int k, Indices... indices) const {
     int64_t found = offset(at, k);
     return find(found, indices...) ? load_element(found) : V(0);
   }
 
-  // The tensor has the dtype of V.
-  template <class Place, class... Indices>
-  OPMILL_DEVICE void atomic_add(const Place& at, int k, V value, Indices... indices) const {
-    using Number = Conditional<kFloating<V>, V, unsigned long long>;
-    int64_t found = offset(at, k);
-    if (!present() || !find(found, indices...)) return;
-    atomicAdd(reinterpret_cast<Number*>(operand_.data) + found, Number(value));
-  }
-
- private:
+ protected:
   OPMILL_DEVICE Element* data() const { return reinterpret_cast<Element*>(operand_.data); }
 
+  OPMILL_DEVICE Element load_bits(int64_t offset) const {
+    if constexpr (kGeneral) {
+      return encode<kDtype>(load_element(offset));
+    } else {
+      return data()[offset];
+    }
+  }
+
   template <class... Indices>
-  OPMILL_DEVICE bool find(int64_t& offset, Indices... indices) const {
-    int axis = 0;
+  OPMILL_DEVICE bool find([[maybe_unused]] int64_t& offset, Indices... indices) const {
+    [[maybe_unused]] int axis = 0;
     return (advance(offset, axis++, indices) && ...);
   }
 
@@ -161,6 +185,54 @@ class Tensor : public Offsets<Tile, kOperand> {
     offset += index * operand_.index_stride[axis];
     return true;
   }
+};
+
+// Operands of one tensor whose elements take turns, as the halves of pairs do. They move as one
+// pack, in which member m of element k is at k * kMembers + m.
+template <class Tile, class V, int kFirst, int... kOthers>
+class Interleaved : public Tensor<Tile, V, kFirst> {
+  using Base = Tensor<Tile, V, kFirst>;
+  static constexpr int kMembers = 1 + sizeof...(kOthers);
+
+ public:
+  template <int kCount>
+  using Loaded = Pack<V, Base::kDtype, kCount * kMembers>;
+
+  OPMILL_DEVICE explicit Interleaved(const Tile& tile) : Base(tile), operands_(tile.operands) {}
+
+  template <class Place>
+  OPMILL_DEVICE Loaded<Place::kWidth> load(const Place& at) const {
+    Loaded<Place::kWidth> pack{};
+    if (!this->present()) return pack;
+    if constexpr (Tile::kForm == Form::Packed) {
+      pack = pack.load(this->data() + this->offset(at));
+    } else {
+#pragma unroll
+      for (int m = 0; m < kMembers; ++m) pack.set(m, this->load_bits(offset_of(at, m)));
+    }
+    return pack;
+  }
+
+  template <class Place>
+  OPMILL_DEVICE void store(const Place& at, const V (&values)[Place::kWidth * kMembers]) const {
+    if constexpr (Tile::kForm == Form::Narrow) {
+#pragma unroll
+      for (int m = 0; m < kMembers; ++m) this->store_element(offset_of(at, m), values[m]);
+    } else if constexpr (Base::kPresent) {
+      Loaded<Place::kWidth>::of(values).store(this->data() + this->offset(at));
+    }
+  }
+
+ private:
+  // The members are the same distance apart, whatever it is.
+  template <class Place>
+  OPMILL_DEVICE int64_t offset_of(const Place& at, int member) const {
+    constexpr int kNumbers[] = {kOthers...};
+    const int64_t bytes = operands_[kNumbers[0]].data - operands_[kFirst].data;
+    return int64_t(this->offset(at)) + member * (bytes / item_size(this->dtype()));
+  }
+
+  const Operand* operands_;
 };
 
 }  // namespace opmill::cuda

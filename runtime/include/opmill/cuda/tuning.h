@@ -1,5 +1,6 @@
-// The numbers that apply once a call's dtypes and sizes are known. They follow published kernels,
-// and none was tuned on a GPU. Those that need only the formula are in passes/schedule_cuda.py.
+// The numbers that apply once a call's dtypes and sizes are known. They follow published kernels
+// and the model of benchmarks/cuda_cost.py; none was tuned on a GPU. Those that need only the
+// formula are in passes/schedule_cuda.py.
 #pragma once
 
 namespace opmill::cuda::tuning {
@@ -10,6 +11,16 @@ constexpr int kThreads = 256;
 constexpr int kFewThreads = 128;
 // Neighbouring threads along a row cover at least this many elements, or fill a warp.
 constexpr int kAdjacentElements = 64;
+// A run with fewer packs would be mostly edges.
+constexpr int kFewestPeeledPacks = 4;
+
+// The threads of a reduction, for each multiprocessor. With fewer than the first, rows get more.
+constexpr int kFewestThreads = 256;
+constexpr int kBusyThreads = 1024;
+// With more than the second, a thread that holds nothing makes up to this many iterations.
+constexpr int kIterationsPerMerge = 4;
+// Those that a multiprocessor runs at once, however many registers the largest block's have.
+constexpr int kResidentThreads = 512;
 
 // Where threads lie across the rows: how many lie side by side at the least,
 constexpr int kAdjacentRows = 32;
@@ -22,6 +33,12 @@ constexpr int kPacksAcross = 4;
 constexpr int kHeldWords = 72;
 constexpr int kRowWordsAcross = 64;
 constexpr int kFoldWordsAcross = 48;
+// The folds of a pass are merged together if all a stage's fit the first. The second bounds those
+// whose merge in a warp is unrolled.
+constexpr int kJoinedWords = 8;
+constexpr int kUnrolledFoldWords = 3;
+// A thread takes twice the elements if they fit these.
+constexpr int kLightWords = 48;
 
 // The most packs that a thread adds in one chain. It bounds the rounding error of a sum.
 constexpr int kLongestChain = 128;
@@ -35,8 +52,10 @@ constexpr int kElementsWorthSplitting = 4096;
 constexpr int kLoadWorthSplitting = 4;
 // Each thread still takes this many elements, so that the saved folds stay small beside the input.
 constexpr int kFewestElements = 4;
+// A row of up to this many elements goes to one cluster, even if that leaves the device idle.
+constexpr int kLongestInCluster = 262144;
 
 // A select has at most this many blocks, and a counter for each.
-constexpr int kSelectParts = 16384;
+constexpr int kSelectParts = 2048;
 
 }  // namespace opmill::cuda::tuning

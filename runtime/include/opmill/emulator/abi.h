@@ -26,6 +26,8 @@ struct LaunchRequest {
   // Holds the kernel's parameters.
   const void* closure;
   size_t closure_bytes;
+  // The neighbouring blocks that run together.
+  unsigned cluster = 1;
 };
 
 enum class WarpOp : int { Sync, Ballot, Any, All, Shuffle, ShuffleUp, ShuffleDown, ShuffleXor };
@@ -38,6 +40,7 @@ OPMILL_EMULATOR_EXPORT void* dynamic_shared_memory() noexcept;
 
 // Returns how many threads of the block passed a true predicate.
 OPMILL_EMULATOR_EXPORT int block_barrier(bool predicate) noexcept;
+OPMILL_EMULATOR_EXPORT void cluster_barrier() noexcept;
 // A shuffle returns the source lane's value; a vote, the mask of lanes whose value is not zero.
 OPMILL_EMULATOR_EXPORT uint64_t warp_collective(WarpOp op, unsigned mask, uint64_t value,
                                                 unsigned operand, int width) noexcept;

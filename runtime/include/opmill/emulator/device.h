@@ -77,6 +77,19 @@ void launch(const char* name, void (*kernel)(Params...), dim3 grid, dim3 block, 
                                      kernel, args...);
 }
 
+inline bool has_clusters(const void* /*kernel*/) { return true; }
+
+template <class... Params, class... Args>
+void launch_clusters(const char* name, void (*kernel)(Params...), unsigned grid, unsigned cluster,
+                     unsigned block, size_t shared_bytes, void* /*stream*/, const Args&... args) {
+  emulator::LaunchRequest request{
+      name, reinterpret_cast<const void*>(kernel), {grid, 1, 1}, {block, 1, 1}, shared_bytes};
+  request.cluster = cluster;
+  emulator::launch_kernel<Params...>(request, kernel, args...);
+}
+
+__forceinline__ void sync_cluster() { emulator::cluster_barrier(); }
+
 inline int multiprocessors() { return emulator::multiprocessor_count(); }
 
 template <class T>
