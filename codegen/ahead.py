@@ -14,7 +14,7 @@ from runtime import instances, libraries
 from runtime.build import find_nvcc
 from runtime.build.library import build_libraries
 from runtime.instances import Key
-from runtime.testing.backends import Backend, call_op
+from runtime.testing.backends import Backend, call_op, deterministic
 from runtime.testing.samples import NoSample, draw, moved
 from runtime.testing.shapes import Case
 from runtime.testing.subject import Arguments, Subject, as_tuple
@@ -66,6 +66,10 @@ def usual_keys(
             # An op that refuses the samples still builds, and compiles on first use.
             with suppress(NoSample, RuntimeError, IndexError), backend.running():
                 _run(subject, draw(subject, case))
+                if back_end == "cuda":
+                    # This mode fuses no stages, and neither do a GPU's long rows.
+                    with deterministic():
+                        _run(subject, draw(subject, case))
     return [each.key for each in reached][:cap]
 
 

@@ -95,7 +95,8 @@ def _leaves(decision: Decision | int) -> list[int]:
 def _stages(program: Program) -> list[Stage]:
     if not (shortcut := program.shortcut):
         return [*program.stages]
-    return [*program.stages, *shortcut.stages, shortcut.whole, shortcut.in_parts]
+    finishing = filter(None, [shortcut.whole, shortcut.in_parts])
+    return [*program.stages, *shortcut.stages, *finishing]
 
 
 class _Writer:
@@ -286,12 +287,14 @@ class _Writer:
             for operand in fused.operands
             if operand.access == "read" and len(operand.axes) == len(fused.kept) + 1
         )
-        held = schedule(fused, self.op).longest_held
+        held = schedule(fused, self.op).longest_held if shortcut.in_parts else 0
         fits = call("may_spread", Field(axis, "size"), held)
         body: list[Statement] = []
         for stage in shortcut.stages:
             body.append(self.run(stage))
-            if stage is fused:
+            if stage is fused and not shortcut.in_parts:
+                body.append(self.run(shortcut.whole))
+            elif stage is fused and shortcut.in_parts:
                 arms = [self.run(shortcut.whole)], [self.run(shortcut.in_parts)]
                 body.append(If(call("runs_on_cpu"), *arms))
         suits = joined("and", [shortcut.condition, fits, *contiguous])

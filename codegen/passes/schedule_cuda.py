@@ -150,7 +150,7 @@ def schedule(stage: Stage, op: Op) -> Schedule:
     elements = 1 if is_heavy else _elements(stage, packs, cost, width)
     is_select = stage.kind == "select"
     held = packs.held(TUNING.held_inputs) if elements > 1 and not is_select else ()
-    revisits = stage.spreads or (bool(held) and len(stage.passes) > 1)
+    revisits = stage.spreads > 0 or (bool(held) and len(stage.passes) > 1)
     is_light = not is_heavy and words * width <= TUNING.large_block_words
     reduces = stage.kind == "reduce"
     rounded = _rounded(stage, op)

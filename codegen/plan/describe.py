@@ -95,10 +95,8 @@ def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
         )
     if program.shortcut:
         longest = schedule_cuda.schedule(program.shortcut.fused, plan.op).longest_held
-        yield (
-            "  on contiguous rows, the sums across them are taken in the passes along "
-            f"them; on CUDA, for rows of up to {longest:,}"
-        )
+        on_cuda = f"for up to {longest:,}" if program.shortcut.in_parts else "never"
+        yield f"  contiguous rows are summed across in the pass along them; on CUDA, {on_cuda}"
     for temporary in program.temporaries:
         yield f"  {tensor_label(temporary.name)} is {_typed(plan.op, temporary.type)}"
 

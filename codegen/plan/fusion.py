@@ -13,6 +13,7 @@ from codegen.ir.folds import SUM
 from codegen.ir.graph import Node
 from codegen.ops.reduce import Reduce
 from codegen.plan.grouping import Group
+from codegen.plan.model import Stage
 
 # Each CPU thread keeps a row of partial sums, which must stay in its cache.
 _SHORTEST_ROW, _LONGEST_ROW = 16, 65536
@@ -46,6 +47,13 @@ def _independent(along: Group, across: Group, groups: Sequence[Group]) -> bool:
     before = groups[: groups.index(along)]
     unused = not any(across in group.needs for group in groups)
     return unused and all(need in before for need in across.needs)
+
+
+def suits_a_gpu(fused: Stage) -> bool:
+    """Each block keeps its own part of every sum. Those must not outweigh the inputs."""
+    space = {*fused.kept, *fused.looped}
+    large = (o.access == "read" and space <= {*o.axes} for o in fused.operands)
+    return fused.spreads <= sum(large)
 
 
 def worthwhile(along: Group, across: Group, guards: Mapping[Group, Node]) -> Node:

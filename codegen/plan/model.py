@@ -148,14 +148,14 @@ class Shortcut:
     """Other stages for the same program, taken on contiguous rows.
 
     `fused` is the one of them that spreads. It is followed by the stage that takes its
-    sums: `whole` on the CPU, and `in_parts` on a GPU.
+    sums: `whole` on the CPU, and `in_parts` on a GPU. Without that, only the CPU takes it.
     """
 
     condition: Node
     stages: tuple[Stage, ...]
     fused: Stage
     whole: Stage
-    in_parts: Stage
+    in_parts: Stage | None
 
 
 @dataclass(frozen=True)

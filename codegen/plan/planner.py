@@ -20,14 +20,15 @@ def plan_op(op: Op) -> Plan:
     programs = (p for path in paths for p in (path.forward, path.backward))
     shortcuts = [program.shortcut for program in programs if program.shortcut]
 
-    def with_shortcuts(last: Iterable[Stage]) -> dict[Stage, str]:
-        """A stage of both back ends has one number."""
-        found = dict.fromkeys([*(s for each in shortcuts for s in each.stages), *last])
-        new = [stage for stage in found if stage not in stages]
+    # A stage of both back ends has one number, so those come first.
+    shared = [stage for each in shortcuts if each.in_parts for stage in each.stages]
+
+    def with_shortcuts(own: Iterable[Stage]) -> dict[Stage, str]:
+        new = [stage for stage in dict.fromkeys([*shared, *own]) if stage not in stages]
         return stages | {stage: f"fused_{number}" for number, stage in enumerate(new)}
 
-    on_cpu = with_shortcuts(each.whole for each in shortcuts)
-    on_cuda = with_shortcuts(each.in_parts for each in shortcuts)
+    on_cpu = with_shortcuts(s for each in shortcuts for s in (*each.stages, each.whole))
+    on_cuda = with_shortcuts(each.in_parts for each in shortcuts if each.in_parts)
     return Plan(op, paths, stages, on_cpu, on_cuda)
 
 

@@ -97,6 +97,7 @@ class _Planner:
             return node.with_args((build.tensor(sums[node].name, "float", space),))
 
         whole = Group("map", NO_AXES, across.kept, stores=across.stores)
+        in_parts = replace(finish(across, sum_of_parts), over_parts=True)
         return Shortcut(
             fusion.worthwhile(along, across, guards),
             tuple(
@@ -104,7 +105,7 @@ class _Planner:
             ),
             fused,
             finish(whole, sums.__getitem__),
-            replace(finish(across, sum_of_parts), over_parts=True),
+            in_parts if fusion.suits_a_gpu(fused) else None,
         )
 
     def _temporary(

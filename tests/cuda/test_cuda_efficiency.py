@@ -55,7 +55,7 @@ def test_132_rows_of_16384_are_read_once_on_the_full_device(home):
     _, report = forward(home, "softmax", x, _edge_blocks=1)
     (launch,) = report.launches
     assert launch.grid[0] >= 132
-    assert launch.bytes_read * launch.grid[0] == launch.blocks_run * x.nbytes
+    assert launch.reads["self"].bytes * launch.grid[0] == launch.blocks_run * x.nbytes
 
 
 @pytest.mark.full

@@ -53,8 +53,11 @@ def test_an_odd_width_or_address_compiles_nothing_new(home, specialised, length)
 def test_an_odd_row_is_packs_but_for_its_edges(home, length):
     x = real(9, length, dtype=HALF)
     sweep = norm(home, x, _multiprocessors=1).launches[0]
-    for traffic in (sweep.reads["self"], sweep.writes["result"]):
-        assert traffic.bytes == x.nbytes and traffic.widths[2] <= 14 * len(x)
+    read, written = sweep.reads["self"], sweep.writes["result"]
+    assert written.bytes == x.nbytes and written.widths[2] <= 14 * len(x)
+    assert read.widths[16] == written.widths[16]
+    # A short row has fewer threads than edges, and reads those in both passes.
+    assert read.widths[2] == written.widths[2] * (2 if length < 40 else 1)
 
 
 def test_a_misaligned_parameter_leaves_the_rows_in_packs(home):

@@ -197,7 +197,7 @@ def test_the_emulator_runs_every_kind(planted, monkeypatch):
 
 
 def test_the_usual_keys_of_cuda_are_those_of_its_own_stages():
-    """The CPU fuses the two stages of this backward."""
+    """Both fuse the two stages of this backward, but a GPU only on short rows."""
     import generated
 
     stages = {}
@@ -207,5 +207,5 @@ def test_the_usual_keys_of_cuda_are_those_of_its_own_stages():
         csrc = generated._package._native.csrc
         names = stage_names(kernel_file(csrc, "rms_norm", back_end))
         stages[back_end] = {names[key.stage] for key in keys}
-    assert stages["cuda"] == {"forward_0", "backward_0", "backward_1"}
-    assert "fused_0" in stages["cpu"]
+    assert stages["cuda"] == {"backward_0", "backward_1", *stages["cpu"]}
+    assert stages["cpu"] == {"forward_0", "fused_0", "fused_1"}

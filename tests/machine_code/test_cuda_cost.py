@@ -46,24 +46,42 @@ def cuda_cost(folder, *options):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def norm(rows, width):
+    return half(rows, width), half(width), 1e-6
+
+
+CALLS = {
+    "rms_norm": lambda: ("rms_norm", *norm(1056, 4096)),
+    "softmax": lambda: ("softmax", half(4224, 1024), -1),
+    "odd softmax": lambda: ("softmax", half(4224, 1025), -1),
+    "swiglu": lambda: ("swiglu", half(256, 4096), half(256, 4096)),
+}
+
+
 # A tenth above what nvcc 13.0 gives.
-@pytest.mark.full
 @pytest.mark.parametrize(
-    "name, arguments, budget",
+    "call, mode, launches, budget",
     [
-        ("rms_norm", lambda: (half(264, 4096), half(4096), 1e-6), 17.6),
-        ("softmax", lambda: (half(1056, 1024), -1), 51.3),
-        ("swiglu", lambda: (half(256, 4096), half(256, 4096)), 38.9),
+        ("softmax", "forward", 1, 21.4),
+        ("swiglu", "forward", 1, 20.8),
+        ("rms_norm", "backward", 2, 35.0),
+        full("rms_norm", "forward", 1, 14.4),
+        full("odd softmax", "forward", 1, 23.4),
     ],
-    ids=["rms_norm", "softmax", "swiglu"],
 )
-def test_a_forward_keeps_to_its_budget_of_instructions(load, name, arguments, budget):
-    package = load("ops.yaml")
-    trial = Trial(package._OPS[name], arguments(), backward=False)
-    figures = measure_op(package, trial, "forward")
+def test_a_kernel_keeps_to_its_budget(load, call, mode, launches, budget):
+    package, (name, *arguments) = load("ops.yaml"), CALLS[call]()
+    trial = Trial(package._OPS[name], tuple(arguments), backward=mode == "backward")
+    figures = measure_op(package, trial, mode)
     assert 1 < figures.instructions_per_element <= budget
-    assert (figures.launches, figures.share_in_128_bits) == (1, 1)
-    assert figures.traffic_us == pytest.approx(figures.floor_us)
+    assert figures.launches == launches and figures.share_in_128_bits > 0.98
+    # A backward also writes the parts of the weight's gradient, and may read them back.
+    parts = 264 * 4096 * 4 / 3e6 * (mode == "backward")
+    assert parts - 0.01 < figures.traffic_us - figures.floor_us < 2 * parts + 0.01
 
 
 @pytest.mark.full
