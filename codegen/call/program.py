@@ -318,24 +318,16 @@ class _Writer:
 
     def launch(self, stage: Stage) -> Launch:
         named = self.plan.cuda_stages if stage.over_parts else self.plan.cpu_stages
-        looped, uses = self.names.listed(stage.looped), list(
-            map(self.use, stage.operands)
-        )
-        loops_last_axis = len(stage.looped) == 1 and self.is_last_axis(stage.looped[0])
-        kept = self.names.listed(stage.kept)
-        if stage.over_parts:
-            looped, loops_last_axis = Items((_PARTS,)), False
-            of_parts = Items((_PARTS, *kept.items))
-            uses = [
-                (
-                    replace(use, axes=of_parts)
-                    if {*stage.looped} <= {*use.operand.axes}
-                    else use
-                )
-                for use in uses
-            ]
-        number = list(named).index(stage)
-        return Launch(stage, named[stage], number, kept, looped, loops_last_axis, uses)
+        name, number = named[stage], list(named).index(stage)
+        kept, looped = map(self.names.listed, (stage.kept, stage.looped))
+        uses = list(map(self.use, stage.operands))
+        if not stage.over_parts:
+            is_last = len(stage.looped) == 1 and self.is_last_axis(stage.looped[0])
+            return Launch(stage, name, number, kept, looped, is_last, uses)
+        for place, use in enumerate(uses):
+            if {*stage.looped} <= {*use.operand.axes}:
+                uses[place] = replace(use, axes=Items((_PARTS, *kept.items)))
+        return Launch(stage, name, number, kept, Items((_PARTS,)), False, uses)
 
     def is_last_axis(self, axis: str) -> bool:
         shapes = self.op.shapes

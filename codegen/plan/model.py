@@ -220,7 +220,7 @@ class Plan:
     op: Op
     paths: tuple[PlannedPath, ...]
     stages: Mapping[Stage, str]
-    # The same, followed by the stages of the shortcuts.
+    # The same, followed by the stages of the shortcuts that each back end takes.
     cpu_stages: Mapping[Stage, str]
     cuda_stages: Mapping[Stage, str]
 

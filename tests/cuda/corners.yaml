@@ -32,14 +32,13 @@
     result: float[N, D]
   compute: gather(table, V, ids) + 2 * gather(table, V, ids + 1, fill=0)
 
-- func: cuda_corners::turn(Tensor x, Tensor angle) -> Tensor
+- func: cuda_corners::turn(Tensor x, Tensor slope) -> Tensor
   tensors:
     x: float[N, (D, Pair=2)]
-    angle: param[D]
+    slope: param[D]
   compute: |
     a, b = unbind(x, Pair)
-    c, s = cos(detach(angle)), sin(detach(angle))
-    return stack([a * c - b * s, b * c + a * s], Pair)
+    return stack([a - b * detach(slope), b + a * detach(slope)], Pair)
 
 - func: cuda_corners::unpack(Tensor packed) -> Tensor
   tensors:

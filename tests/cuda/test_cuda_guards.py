@@ -83,9 +83,10 @@ def test_a_missing_tail_guard_is_caught(home, planted, length):
 
 @pytest.mark.full
 def test_a_mask_read_for_rows_past_the_end_is_caught(home, planted):
-    hidden = mask(3, 128)
+    # Rows this short share a block, so the last block has threads with no row.
+    hidden = mask(3, 64)
     hidden[:, 0] = False
-    scores = [real(3, 128, dtype=dtype) for dtype in DTYPES]
+    scores = [real(3, 64, dtype=dtype) for dtype in DTYPES]
     for x in scores:
         check(home, "masked_softmax", x, hidden)
     with planted("masked_softmax", NO_ROW_GUARD_ON_MASK):

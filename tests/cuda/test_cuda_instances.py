@@ -108,12 +108,12 @@ def test_gathered_rows_move_in_packs(home, width, expected):
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", [HALF, torch.float64])
 def test_interleaved_pairs_move_together(home, dtype):
-    x, angle = real(5, 48, dtype=dtype), real(24, dtype=dtype)
-    report = check(home, "turn", x, angle)
+    x, slope = real(5, 48, dtype=dtype), real(24, dtype=dtype)
+    report = check(home, "turn", x, slope)
     for tensor in ("x", "result", "grad_result", "grad_x"):
         assert widths(report, tensor) == {16}
     for other in (misaligned(x), x.t().contiguous().t(), x.repeat(1, 2)[:, ::2]):
-        assert widths(check(home, "turn", other, angle), "x") == {dtype.itemsize}
+        assert widths(check(home, "turn", other, slope), "x") == {dtype.itemsize}
 
 
 @pytest.mark.full

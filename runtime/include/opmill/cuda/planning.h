@@ -58,8 +58,8 @@ OPMILL_HOST void lie_along(Grid& grid, int threads_per_row, int least_rows = 1) 
 
 // Neighbouring threads take neighbouring rows, each of which has `work` to share.
 OPMILL_HOST void lie_across(Grid& grid, const Launch& launch, int64_t work, int adjacent_rows) {
-  const int rows =
-      launch.independent_rows ? adjacent_rows : power_of_two_for(grid.rows, adjacent_rows);
+  // With a whole warp across, the threads of a row merge in one order however large the block is.
+  const int rows = launch.independent_rows ? kWarp : power_of_two_for(grid.rows, adjacent_rows);
   const int64_t wanted = ceil_div(work, tuning::kPacksAcross);
   shape_blocks(grid, power_of_two_for(wanted, tuning::kThreads / rows), rows);
   grid.thread_shift = ceil_log2(grid.rows_per_block);
