@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.formula.op import Shapes
@@ -62,8 +62,11 @@ class _Planner:
             and (not group.produces or all(s.space > group.kept for s in self.stores))
         )
 
-    def _stage(self, group: Group, guard: Node) -> Stage:
-        return build_stage(self._reading_memory(group), guard, self.shapes, self.names)
+    def _stage(
+        self, group: Group, guard: Node, instead: Mapping[Node, Node] | None = None
+    ) -> Stage:
+        reading = self._reading_memory(group, instead or {})
+        return build_stage(reading, guard, self.shapes, self.names)
 
     def _shortcut(
         self, stages: Mapping[Group, Stage], guards: Mapping[Group, Node]
@@ -78,34 +81,23 @@ class _Planner:
             sums[node] = self._temporary(node, in_parts=True)
             spreads.append(Store(sums[node].name, tuple(across.kept), node.args[0]))
         fused = self._stage(replace(along, spreads=spreads), build.TRUE)
-
-        def finish(group: Group, total: Callable[[Node], Node]) -> Stage:
-            def rule(node: Node, args: tuple[Node, ...]) -> Node:
-                if node in sums:
-                    return total(node)
-                return self.in_memory.get(node) or node.with_args(args)
-
-            changed = group.rewritten(
-                lambda roots: rewrite(
-                    roots, rule, self.names, lambda n: not isinstance(n, Produced)
-                )
-            )
-            return build_stage(changed, build.TRUE, self.shapes, self.names)
-
-        def sum_of_parts(node: Node) -> Node:
-            space = across.kept | across.looped
-            return node.with_args((build.tensor(sums[node].name, "float", space),))
-
         whole = Group("map", NO_AXES, across.kept, stores=across.stores)
-        in_parts = replace(finish(across, sum_of_parts), over_parts=True)
+        in_parts = None
+        if fusion.suits_a_gpu(fused):
+            space = across.kept | across.looped
+            of_parts = {
+                node: node.with_args((build.tensor(total.name, "float", space),))
+                for node, total in sums.items()
+            }
+            stage = self._stage(across, build.TRUE, of_parts)
+            in_parts = replace(stage, over_parts=True)
+        chosen = (fused if g is along else stages[g] for g in stages if g is not across)
         return Shortcut(
             fusion.worthwhile(along, across, guards),
-            tuple(
-                fused if g is along else stages[g] for g in stages if g is not across
-            ),
+            tuple(chosen),
             fused,
-            finish(whole, sums.__getitem__),
-            in_parts if fusion.suits_a_gpu(fused) else None,
+            self._stage(whole, build.TRUE, sums),
+            in_parts,
         )
 
     def _temporary(
@@ -212,17 +204,21 @@ class _Planner:
             guards[group] = build.any_of(dict.fromkeys([*own, *later]))
         return guards
 
-    def _reading_memory(self, group: Group) -> Group:
-        """`group`, with the values of other groups replaced by their temporaries."""
+    def _reading_memory(self, group: Group, instead: Mapping[Node, Node]) -> Group:
+        """`group`, with the values of other groups replaced by their temporaries.
 
-        def foreign(node: Node) -> bool:
-            return isinstance(node, Produced) and node not in group.produces
+        `instead` has other replacements, which come first.
+        """
+
+        def replaced(node: Node) -> bool:
+            foreign = isinstance(node, Produced) and node not in group.produces
+            return foreign or node in instead
 
         def rule(node: Node, args: tuple[Node, ...]) -> Node:
-            if foreign(node):
-                return self.in_memory[node]
+            if replaced(node):
+                return instead[node] if node in instead else self.in_memory[node]
             return node.with_args(args)
 
         return group.rewritten(
-            lambda roots: rewrite(roots, rule, self.names, lambda n: not foreign(n))
+            lambda roots: rewrite(roots, rule, self.names, lambda n: not replaced(n))
         )
