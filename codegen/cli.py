@@ -14,6 +14,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from codegen.bench import allocator
 from codegen.bench.model import MODES, PEER_KINDS, BenchError, Settings
 from codegen.emit.formatting import FormatError
 from codegen.emit.package import package_files
@@ -121,6 +122,10 @@ def _explain(options: argparse.Namespace) -> int:
 
 
 def _bench(options: argparse.Namespace) -> int:
+    if options.allocator == "same" and options.device == "cpu":
+        status = allocator.rerun_if_unshared(options.arguments)
+        if status is not None:
+            return status
     from codegen.bench.run import bench
 
     settings = Settings(
@@ -186,6 +191,8 @@ def _add_bench_options(command: argparse.ArgumentParser) -> None:
     _add_list_option(command, "--peers", (*PEER_KINDS, "none"), PEER_KINDS, about)
     option = command.add_argument
     option("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+    about = "on the CPU: one allocator for all contenders (default), or each its own"
+    option("--allocator", choices=("same", "own"), default="same", help=about)
     about = "timing for each contender of each case (default: 0.3)"
     option("--seconds", type=_seconds, default=0.3, help=about)
 
@@ -285,7 +292,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         first = next(flags, len(arguments))
         arguments, rest = arguments[:first], [a for a in arguments[first:] if a != "--"]
     options = parser.parse_args(arguments)
-    options.rest = rest
+    options.rest, options.arguments = rest, arguments
     return options
 
 

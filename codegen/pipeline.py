@@ -62,7 +62,9 @@ def _may_broadcast(entry: Entry) -> bool:
 
 def _formulas_can_run(entry: Entry, flawed_keys: Collection[str | None]) -> bool:
     """An unknown key, which is None here, may have been meant for `tensors`."""
-    if {"func", "tensors", "backward"}.intersection(flawed_keys) or not entry.compute:
+    if {"func", "tensors", "axes", "backward"}.intersection(
+        flawed_keys
+    ) or not entry.compute:
         return False
     return bool(entry.tensors) or None not in flawed_keys
 

@@ -39,6 +39,8 @@ class Key(NamedTuple):
     fits_32_bits: bool
     inner: str
     length: int
+    blocking: int
+    loops: tuple[int, ...]
     operands: tuple[OperandKey, ...]
 
     def plain(self) -> tuple[Any, ...]:
@@ -54,8 +56,10 @@ class Key(NamedTuple):
         present = [operand for operand in self.operands if operand.present]
         words = list(dict.fromkeys(operand.dtype.lower() for operand in present))
         words.append("strided" if any(o.stride == "Any" for o in present) else "dense")
-        words += ["across rows"] * (self.inner == "Kept")
+        words += ["blocked"] * (self.blocking > 0)
+        words += ["across rows"] * (self.inner == "Kept" and not self.blocking)
         words += [f"rows of {self.length}"] * (self.length > 0)
+        words += [f"loops of {size}" for size in dict.fromkeys(self.loops) if size]
         words += ["64-bit offsets"] * (not self.fits_32_bits)
         return ", ".join(words)
 
@@ -72,6 +76,8 @@ class Request(ctypes.Structure):
         ("fits_32_bits", ctypes.c_bool),
         ("inner", ctypes.c_uint8),
         ("length", ctypes.c_uint8),
+        ("blocking", ctypes.c_uint8),
+        ("loops", ctypes.c_uint8 * 4),
         ("operands", ctypes.c_uint8 * 3 * _MAX_OPERANDS),
     )
 
@@ -80,10 +86,8 @@ class Request(ctypes.Structure):
             OperandKey(_DTYPES[dtype], _STRIDES[stride], bool(present))
             for dtype, stride, present in self.operands[: self.operand_count]
         )
-        inner = _SIDES[self.inner]
-        return Key(
-            self.stage, self.wide, self.fits_32_bits, inner, self.length, operands
-        )
+        facts = self.stage, self.wide, self.fits_32_bits, _SIDES[self.inner]
+        return Key(*facts, self.length, self.blocking, tuple(self.loops), operands)
 
 
 class Reached(NamedTuple):

@@ -96,7 +96,8 @@ def instance_source(kernels: Path, keys: Sequence[Key]) -> str:
             for o in key.operands
         )
         fields = f"{key.wide:d}, {key.fits_32_bits:d}, Side::{key.inner}, {key.length}"
-        value = f"{{false, {fields}, {{{operands}}}}}"
+        loops = ", ".join(map(str, key.loops))
+        value = f"{{false, {fields}, {key.blocking}, {{{loops}}}, {{{operands}}}}}"
         lines.append(f"struct Instance{n} {{ static constexpr Key key = {value}; }};")
     functions = (f"kernels::{stages[k.stage]}<Instance{n}>" for n, k in enumerate(keys))
     lines += [

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from codegen.bench.allocator import is_shared
 from codegen.bench.model import MODES, OURS, Result
 
 MODE_TITLES = {"forward": "forward", "backward": "forward with backward"}
@@ -29,6 +30,7 @@ def machine(device: torch.device) -> dict[str, Any]:
     return {
         "device": torch.cuda.get_device_name(device) if on_gpu else _processor(),
         "threads": torch.get_num_threads(),
+        "allocator": "same" if is_shared() else "own",
         "cores": os.cpu_count(),
         "instruction_set": torch.backends.cpu.get_cpu_capability(),
         "torch": str(torch.__version__),
@@ -37,7 +39,8 @@ def machine(device: torch.device) -> dict[str, Any]:
 
 def machine_line(device: torch.device) -> str:
     facts = machine(device)
-    cpu = f", {facts['instruction_set']}, {facts['threads']} threads"
+    allocators = "one allocator" if is_shared() else "own allocators"
+    cpu = f", {facts['instruction_set']}, {facts['threads']} threads, {allocators}"
     return f"{facts['device']}{cpu * (device.type == 'cpu')}, torch {facts['torch']}"
 
 

@@ -6,7 +6,7 @@ include/opmill/{call,sizes}.h, and runtime/ops/{call,sizes}.py.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
@@ -159,6 +159,13 @@ class Use:
 
 
 @dataclass(frozen=True)
+class Blocking:
+    """As in opmill/call.h. A field that is left out is 0."""
+
+    fields: Mapping[str, Expression]
+
+
+@dataclass(frozen=True)
 class Launch:
     """With a `variable` it does not run yet: each `Run` of that variable runs it."""
 
@@ -169,6 +176,8 @@ class Launch:
     looped: Items
     loops_last_axis: bool
     uses: Sequence[Use]
+    blockings: Sequence[Blocking] = ()
+    magnitudes: Sequence[Node] = ()
     variable: Variable | None = None
 
 

@@ -12,6 +12,7 @@ from codegen.call.model import (
     Address,
     Assign,
     Binary,
+    Blocking,
     Comment,
     Do,
     Dtype,
@@ -48,7 +49,8 @@ from codegen.formula.op import (
 from codegen.formula.patterns import selected_axis
 from codegen.ir.graph import Node, walk
 from codegen.ir.nodes import Check, DtypeOf, IsInteger, IsWhole, Scalar, Size, TextIs
-from codegen.passes.schedule_cuda import schedule
+from codegen.passes.schedule_blocked import Blocked
+from codegen.passes.schedule_cpu import schedule
 from codegen.plan.model import (
     Operand,
     Plan,
@@ -96,7 +98,7 @@ def _stages(program: Program) -> list[Stage]:
     if not (shortcut := program.shortcut):
         return [*program.stages]
     finishing = filter(None, [shortcut.whole, shortcut.in_parts])
-    return [*program.stages, *shortcut.stages, *finishing]
+    return [*program.stages, shortcut.fused, *finishing]
 
 
 class _Writer:
@@ -274,33 +276,33 @@ class _Writer:
             if each.zeroed or each.stands_for:
                 result = [Address(names.tensor(n)) for n in [each.stands_for] if n]
                 body.append(Do(call("zero", names.tensor(each.name), *result)))
-        usual = [self.run(stage) for stage in program.stages]
-        if not (shortcut := program.shortcut):
-            return body + usual
-        return [*body, *self.shortcut(shortcut, usual)]
+        shortcut = program.shortcut
+        for stage in program.stages:
+            if shortcut and stage is shortcut.along:
+                body += self.shortcut(shortcut)
+            elif not (shortcut and stage is shortcut.across):
+                body.append(self.run(stage))
+        return body
 
-    def shortcut(self, shortcut: Shortcut, usual: list[Statement]) -> list[Statement]:
-        names, fused = self.names, shortcut.fused
+    def shortcut(self, shortcut: Shortcut) -> list[Statement]:
+        names, fused, on_cpu = self.names, shortcut.fused, call("runs_on_cpu")
         axis = names.axes[fused.looped[0]]
         contiguous = dict.fromkeys(
             Binary(call("stride", names.tensor(operand.tensor), axis), "<=", 1)
             for operand in fused.operands
             if operand.access == "read" and len(operand.axes) == len(fused.kept) + 1
         )
-        held = schedule(fused, self.op).longest_held if shortcut.in_parts else 0
-        fits = call("may_spread", Field(axis, "size"), held)
-        body: list[Statement] = []
-        for stage in shortcut.stages:
-            body.append(self.run(stage))
-            if stage is fused and not shortcut.in_parts:
-                body.append(self.run(shortcut.whole))
-            elif stage is fused and shortcut.in_parts:
-                arms = [self.run(shortcut.whole)], [self.run(shortcut.in_parts)]
-                body.append(If(call("runs_on_cpu"), *arms))
-        suits = joined("and", [shortcut.condition, fits, *contiguous])
+        suits: list[Expression] = [shortcut.condition, call("may_spread"), *contiguous]
+        finish = self.run(shortcut.whole)
+        if shortcut.in_parts:
+            finish = If(on_cpu, [finish], [self.run(shortcut.in_parts)])
+        else:
+            suits.append(on_cpu)
+        apart = [self.run(shortcut.along), self.run(shortcut.across)]
         return [
-            Comment("On contiguous rows, stages are fused."),
-            If(suits, body, usual),
+            Comment("On contiguous rows, two stages are fused."),
+            If(joined("and", suits), [self.run(fused)]),
+            If(Field(CALL, "has_spread"), [finish], apart),
         ]
 
     def shared_launches(self) -> Iterator[Statement]:
@@ -323,11 +325,33 @@ class _Writer:
         uses = list(map(self.use, stage.operands))
         if not stage.over_parts:
             is_last = len(stage.looped) == 1 and self.is_last_axis(stage.looped[0])
-            return Launch(stage, name, number, kept, looped, is_last, uses)
+            cpu = schedule(stage, self.op)
+            blockings = [self.blocking(kernel) for kernel, _ in cpu.blocked]
+            facts = is_last, uses, blockings, cpu.magnitudes()
+            return Launch(stage, name, number, kept, looped, *facts)
         for place, use in enumerate(uses):
             if {*stage.looped} <= {*use.operand.axes}:
                 uses[place] = replace(use, axes=Items((_PARTS, *kept.items)))
         return Launch(stage, name, number, kept, Items((_PARTS,)), False, uses)
+
+    def blocking(self, kernel: Blocked) -> Blocking:
+        def dims(axes: Sequence[str | None]) -> Expression:
+            return joined("|", [Field(self.names.axes[a], "dims") for a in axes if a])
+
+        loops = kernel.loops
+        fields: dict[str, Expression] = {
+            "lanes": dims([loops.lanes]),
+            "line": dims([loops.line]),
+            "inner": Items(tuple(dims([a]) for a in loops.inner)) if loops.inner else 0,
+            "combined": dims(kernel.combined),
+            "moved": dims(kernel.moved),
+            "keyed": dims(loops.keyed),
+            "columns": dims([loops.columns]),
+            "longest": loops.longest,
+            "narrowest": loops.narrowest,
+            "splits_rows": loops.totals,
+        }
+        return Blocking({name: value for name, value in fields.items() if value != 0})
 
     def is_last_axis(self, axis: str) -> bool:
         shapes = self.op.shapes

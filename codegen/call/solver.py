@@ -35,6 +35,7 @@ from codegen.call.names import Names
 from codegen.formula.op import Item, Selector, Tie
 from codegen.formula.sizes import sizes_used
 from codegen.ir.nodes import Const
+from codegen.spec.model import is_unit
 
 _FLOATS = "is_float", "float16, bfloat16, float32 or float64"
 _CLASSES = {
@@ -52,7 +53,11 @@ def escaped(text: str) -> str:
 
 
 def _describe(pattern: Sequence[Item]) -> str:
-    return f"[{', '.join(_FORMS[i.form].format(', '.join(i.axes)) for i in pattern)}]"
+    def place(item: Item) -> str:
+        text = _FORMS[item.form].format(", ".join(item.axes))
+        return "1" if is_unit(text) else text + "|1" * item.broadcasts
+
+    return f"[{', '.join(map(place, pattern))}]"
 
 
 class _Group(NamedTuple):
@@ -75,13 +80,19 @@ class Solver:
         self._sure: set[str] = set()
         self._owners: dict[str, dict[str, None]] = {}
         self._groups: list[_Group] = []
+        # For each axis, the arguments that have it as `B|1`, with their sizes there.
+        self._loose: dict[str, dict[str, Expression]] = {}
 
     def solve(self) -> list[Statement]:
         arguments = self.op.arguments
         for name in sorted(self.shapes.arguments, key=lambda n: arguments[n].optional):
             self._match(name)
         self._select()
+        for each in self._loose:
+            self._stretch(each)
         self._ties_and_groups()
+        for each in self._loose:
+            self._check_stretched(each)
         for name, axis in self.shapes.axes.items():
             if axis.form != "selected":
                 self._declare(name)
@@ -186,6 +197,9 @@ class Solver:
                     self._groups.append(
                         _Group(name, item.axes, self._size(name, place))
                     )
+                elif item.broadcasts:
+                    sizes = self._loose.setdefault(item.axes[0], {})
+                    sizes[name] = self._size(name, place)
                 elif item.form != "dots":
                     self._match_one(name, item.axes[0], self._size(name, place))
         if name in self.shapes.dotted:
@@ -241,6 +255,29 @@ class Solver:
             self._require(Binary(size, "==", known), message, size, known)
 
         self._learn(axis, lambda: self._give(axis, size, name), compare)
+
+    def _stretch(self, axis: str) -> None:
+        """Unless something else gives its size, it is the one of these that is not 1."""
+        if axis in self._sure or any(tie.axis == axis for tie in self.op.ties):
+            return
+        sizes = self._loose[axis]
+        own = (
+            Either(given[0], size, 1) if (given := self._given(name)) else size
+            for name, size in sizes.items()
+        )
+        size = helper("stretched", Items(tuple(own)))
+        unknown = [Unary("not", self._known(axis))] if axis in self._owners else []
+        with self._only_if(unknown):
+            self._give(axis, size, " or ".join(sizes))
+        self._sure.add(axis)
+
+    def _check_stretched(self, axis: str) -> None:
+        self._declare(axis)
+        known = self.names.size(axis)
+        for name, size in self._loose[axis].items():
+            message = f"{name} has size {{}} in axis {axis}, but it must be {{}} or 1"
+            with self._only_if(self._given(name)):
+                self._require(helper("stretches", size, known), message, size, known)
 
     def _match_star(self, name: str, axis: str) -> None:
         sizes, known = self.names.sizes(name), Field(self.names.axes[axis], "sizes")

@@ -49,7 +49,7 @@ from runtime.dtypes import DTYPES, Kind
 TYPES: dict[Kind, str] = {"bool": "Bool", "int": "Int", "float": "Float"}
 
 # `Real` is the scalar type under `Float`.
-_SCALARS: dict[Kind, str] = {"bool": "bool", "int": "int64_t", "float": "Real"}
+SCALARS: dict[Kind, str] = {"bool": "bool", "int": "int64_t", "float": "Real"}
 _LEAVES = CallValue | Tensor | KernelValue
 _NOT_LOWERED = Position | Bits | Detach | Hold | Broadcast | Structural
 _LONGEST_INLINE = 60
@@ -66,7 +66,7 @@ def fold_type(fold: Fold, kind: Kind) -> str:
     return f"{fold_name(fold, kind)}<{TYPES[kind]}>"
 
 
-_OWN_NAMES = [*TYPES.values(), "Real", "Dtype"]
+_OWN_NAMES = [*TYPES.values(), "Real", "Small", "Dtype"]
 _OWN_NAMES += [fold_name(fold, kind) for fold in FOLDS.values() for kind in TYPES]
 
 
@@ -113,6 +113,9 @@ class Body:
         is_result = any(node.field == fold.result for fold in FOLDS.values())
         return f"{self.leaf(node, [])}.{'result()' if is_result else node.field}"
 
+    def type_of(self, node: Node) -> str:
+        return TYPES[node.kind]
+
     def leaf_name(self, node: Node) -> str | None:
         """The variable that a leaf deserves. Without one, its expression is repeated."""
         return None
@@ -128,10 +131,6 @@ class Body:
     def recall(self, number: int, compute: str) -> str | None:
         """The expression that recalls a value or calls `compute`; None to recompute."""
         return None
-
-    def loop_options(self, loop: Node, count: str) -> list[str]:
-        """What the back end's own `serial` takes before the count."""
-        return []
 
     def own_function(self, node: Apply) -> str | None:
         """What the back end calls in place of the primitive's C++."""
@@ -217,34 +216,37 @@ class Body:
         plain = isinstance(node, Const) or not node.args or text.isidentifier()
         if not wish and not plain:
             if self._uses[node] > 1 or len(text) > _LONGEST_INLINE or "\n" in text:
-                wish = _generic_name(node)
+                wish = generic_name(node)
         if wish and not text.isidentifier():
             name = self.identifiers.new(wish)
-            self.lines.append(f"const {TYPES[node.kind]} {name} = {text};")
+            self.lines.append(f"const {self.type_of(node)} {name} = {text};")
             text, precedence = name, ATOM
         self._done[node] = text, precedence
+
+    def _operand(self, node: Node, arg: Node) -> tuple[str, int]:
+        return self._done[arg]
 
     def _spell(self, node: Node) -> tuple[str, int]:
         if isinstance(node, Loop):
             return self._loop(node), ATOM
         if isinstance(node, Recall):
             return self._recall(node)
-        args = [self._done[arg][0] for arg in node.args]
+        args = [self._operand(node, arg)[0] for arg in node.args]
         node = closed(node)
         match node:
             case Const():
-                return f"{TYPES[node.kind]}({_literal(node)})", ATOM
+                return f"{TYPES[node.kind]}({literal(node)})", ATOM
             case Apply():
                 return self._primitive(node)
             case Convert():
-                return f"math::convert<{_SCALARS[node.kind]}>({args[0]})", ATOM
+                return f"math::convert<{SCALARS[node.kind]}>({args[0]})", ATOM
             case Choice():
                 return f"math::where({', '.join(args)})", ATOM
             case Cast():
                 return self._cast(node, args[0]), ATOM
             case Check():
                 self.lines.append(self.check(node.fault, *args))
-                return self._done[node.args[0]]
+                return self._operand(node, node.args[0])
             case SlotValue() if node.field:
                 return self.field(node), ATOM
         if isinstance(node, _LEAVES):
@@ -278,7 +280,7 @@ class Body:
             is_call = re.fullmatch(r"[\w:]+\(.*\)", template)
             own, least = (ATOM, [0]) if is_call else (ATOM - 1, [ATOM])
             least = least * len(node.args)
-        spelled = (self._done[arg] for arg in node.args)
+        spelled = (self._operand(node, arg) for arg in node.args)
         args = [
             t if p >= n else f"({t})" for (t, p), n in zip(spelled, least, strict=True)
         ]
@@ -302,22 +304,19 @@ class Body:
         self._hoist(n for n in inner if n in fixed)
         count = self.scalar(counter.args[0])
         reduction = fold_type(node.fold, body.kind)
-        options, name = self.loop_options(node, count), self.identifiers.new(
-            "iteration"
-        )
+        name = self.identifiers.new("iteration")
         term = self.function(
             f"[[maybe_unused]] auto {name}", body, (counter, f"Int({name})")
         )
-        arguments = [*options, count, term]
-        return f"serial<{reduction}>({', '.join(arguments)})"
+        return f"serial<{reduction}>({count}, {term})"
 
 
-def _literal(node: Const) -> str:
+def literal(node: Const) -> str:
     text = number_literal(node.value)
     return f"int64_t({text})" if node.kind == "int" and text == "0" else text
 
 
-def _generic_name(node: Node) -> str:
+def generic_name(node: Node) -> str:
     if isinstance(node, Apply) and node.kind != "bool":
         nouns = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient"}
         return nouns.get(node.key, node.key)

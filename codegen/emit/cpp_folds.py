@@ -12,6 +12,7 @@ from codegen.emit.render import render_part
 from codegen.formula.expand import expand
 from codegen.formula.integers import LEAST, MOST
 from codegen.ir import build
+from codegen.ir.blocked_nodes import Folded
 from codegen.ir.folds import Fold, Formulas
 from codegen.ir.graph import Node, find
 from codegen.ir.kernel_nodes import Loop
@@ -31,8 +32,13 @@ class Update:
     values: Sequence[str]
 
 
-def fold_structs(stages: Iterable[Stage], exp: str | None = None) -> str:
-    """The definitions of the folds that these stages use.
+def fold_structs(
+    stages: Iterable[Stage],
+    exp: str | None = None,
+    blocked: Iterable[Node] = (),
+    chains: Iterable[Fold] = (),
+) -> str:
+    """The definitions of the folds that these stages, and the `blocked` graphs, use, and of `chains`.
 
     A fold shifts its exponentials so that the largest is 1. `exp` names a function for them.
     """
@@ -42,6 +48,9 @@ def fold_structs(stages: Iterable[Stage], exp: str | None = None) -> str:
         loops = find(Loop, (v for step in steps for e in step for v in e.values))
         used |= {(slot.fold, slot.kind): None for slot in stage.slots if slot.fold}
         used |= {(loop.fold, loop.args[0].kind): None for loop in loops}
+    used |= {(fold, "float"): None for fold in chains}
+    for node in find(Folded, blocked):
+        used[node.fold.in_order or node.fold, node.args[0].kind] = None
     return "\n".join(fold_struct(fold, kind, exp) for fold, kind in used)
 
 

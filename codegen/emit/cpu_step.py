@@ -5,25 +5,20 @@ The templates in templates/cpu/ declare those things, and put the loops around t
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from codegen.emit.cpp_body import (
-    ATOM,
-    TYPES,
-    Body,
-    check_sites,
-    fold_type,
-    uniform_name,
-)
+from codegen.emit.cpp_body import ATOM, TYPES, check_sites, fold_name, fold_type
 from codegen.emit.cpp_text import Identifiers, number_literal
+from codegen.emit.cpu_operands import Local, operand_label
+from codegen.emit.cpu_values import CpuBody, uniform_source
 from codegen.ir import build
-from codegen.ir.graph import Node, walk
+from codegen.ir.graph import Node
 from codegen.ir.kernel_nodes import Load, SlotValue, Uniform
-from codegen.ir.nodes import Bits, Const, Fault, Present
-from codegen.passes.schedule_cpu import Schedule, is_walked
-from codegen.plan.describe import tensor_label
-from codegen.plan.model import Effect, Operand, Step
+from codegen.ir.nodes import Fault, Present
+from codegen.passes.schedule_cpu import Schedule
+from codegen.plan.model import Effect, Step
 
 # What the templates declare or call. Capitalised names never reach a user's variable.
 _OWN_NAMES = """
@@ -49,50 +44,49 @@ class Use(NamedTuple):
     in_line: str
 
 
-class Local(NamedTuple):
-    name: str
-    type: str
-    source: str
-
-
-def _label(operand: Operand) -> str:
-    places = "".join(f"_{place}" for _, place in operand.fixed)
-    return (tensor_label(operand.tensor) or "position") + places
-
-
 class Variables:
     def __init__(self, schedule: Schedule) -> None:
         stage, new = schedule.stage, Identifiers(_OWN_NAMES).new
+        small = schedule.integers.small
+        effects = (effect for step in (*stage.rows, *stage.passes) for effect in step)
+        narrow = {node.number for node in small if isinstance(node, Load)}
+        narrow |= {
+            e.target for e in effects if e.action == "store" and e.values[0] in small
+        }
         self.tensors = [
-            Variable(new(f"{_label(operand)}_tensor"), TYPES[operand.kind], number)
-            for number, operand in enumerate(stage.operands)
-        ]
-        self.slots = [
             Variable(
-                new(f"{slot.name}_slot"),
-                fold_type(slot.fold, slot.kind) if slot.fold else TYPES[slot.kind],
+                new(f"{operand_label(operand)}_tensor"),
+                "Small" if number in narrow else TYPES[operand.kind],
                 number,
             )
-            for number, slot in enumerate(stage.slots)
+            for number, operand in enumerate(stage.operands)
         ]
+        self.slots = []
+        for number, slot in enumerate(stage.slots):
+            type = fold_type(slot.fold, slot.kind) if slot.fold else TYPES[slot.kind]
+            type = "Small" if SlotValue(number, None, "int") in small else type
+            self.slots.append(Variable(new(f"{slot.name}_slot"), type, number))
         self.remembered = [
             Variable(new("remembered"), "Float", n) for n in range(schedule.remembered)
         ]
         self.names = [v.name for v in (*self.tensors, *self.slots, *self.remembered)]
 
 
-class StepWriter(Body):
+class StepWriter(CpuBody):
     """After `write`, the public lists and dictionaries are what a template prints."""
 
     def __init__(self, schedule: Schedule, outer: Variables, is_pass: bool) -> None:
-        super().__init__(schedule.stage.names, [*_OWN_NAMES, *outer.names])
-        self.schedule, self.stage, self.outer = schedule, schedule.stage, outer
+        stage, taken = schedule.stage, [*_OWN_NAMES, *outer.names]
+        super().__init__(stage, schedule.integers, stage.names, taken)
+        self.schedule, self.outer = schedule, outer
         self.is_pass = is_pass
         self.vector = "i" if is_pass else "rows"
         self.uniforms: dict[object, Local] = {}
         self.uses: dict[int, Use] = {}
         self.slots: dict[int, Local] = {}
         self.folds: dict[int, Local] = {}
+        # For a fold that locates: its type, and that of its chains.
+        self.in_order: dict[int, str] = {}
         self.remembered: dict[int, Local] = {}
         self.column_sums: dict[int, Local] = {}
         self.prefetched: list[Local] = []
@@ -112,10 +106,17 @@ class StepWriter(Body):
             self.finding, self.finding_uses = self.lines, list(self.uses.values())
             self.lines, self.vector = [], "i"
         self.step(step)
-        used = {_label(self.stage.operands[number]) for number in self.uses}
+        sources = (local.source for local in self.pinned.values())
+        words = set(
+            re.findall(
+                r"\w+", " ".join([*self.lines, *self.finding, *sources, self.index])
+            )
+        )
+        self.uniforms = {k: u for k, u in self.uniforms.items() if u.name in words}
+        used = {operand_label(self.stage.operands[number]) for number in self.uses}
         for number in self.schedule.prefetched if self.is_pass else ():
             label, tensor = (
-                _label(self.stage.operands[number]),
+                operand_label(self.stage.operands[number]),
                 self.outer.tensors[number],
             )
             source = f"{tensor.name}.ahead(tile, {number_literal(label in used)})"
@@ -133,34 +134,26 @@ class StepWriter(Body):
         if number not in self.uses:
             ways = {"read": "input", "write": "output", "position": "positions"}
             way = "indexed" if operand.indexed else ways[operand.access]
-            way = "packed" if self.is_pass and number in self.schedule.packed else way
-            wishes = (f"{_label(operand)}_{place}" for place in ("tile", "at"))
+            wishes = (f"{operand_label(operand)}_{place}" for place in ("tile", "at"))
             self.uses[number] = Use(tensor, way, *map(self.identifiers.new, wishes))
         return self.uses[number].in_line
 
     def _pin(self, number: int, index: str) -> str:
         """The variable that reaches the operand at an index that a line keeps."""
         if (number, index) not in self.pinned:
-            wish = f"{_label(self.stage.operands[number])}_row"
+            wish = f"{operand_label(self.stage.operands[number])}_row"
             source = f"{self._reach(number)}.pinned({index})"
             self.pinned[number, index] = self._local(wish, "auto", source)
         return self.pinned[number, index].name
 
-    def _uniform(self, node: Uniform, type: str) -> str:
+    def uniform(self, node: Uniform, type: str) -> str:
         uniform = self.stage.uniforms[node.number]
-        source = f"launch.uniforms[{node.number}]"
-        if isinstance(uniform, Bits):
-            source = f"from_bits<Real>({source})"
-        elif node.kind == "float":
-            source = f"Real({source}.real)"
-        else:
-            source += ".integer != 0" if node.kind == "bool" else ".integer"
+        source = uniform_source(self.stage, node)
         for operand, tensor in zip(self.stage.operands, self.outer.tensors):
             if isinstance(uniform, Present) and uniform.name == operand.tensor:
                 source = f"{tensor.name}.present()"
         if (node, type) not in self.uniforms:
-            name = uniform_name(uniform, self.names)
-            self.uniforms[node, type] = self._local(name, type, source)
+            self.uniforms[node, type] = self._local(self.name_of(node), type, source)
         return self.uniforms[node, type].name
 
     def _slot(self, number: int) -> str:
@@ -180,55 +173,34 @@ class StepWriter(Body):
             self.remembered[number] = self._local(f"{source}_at", "auto", source)
         return self.remembered[number].name
 
-    def _walk(self, load: Node) -> str | None:
-        """How a serial loop reads it without checks, if it can."""
-        if not isinstance(load, Load) or not is_walked(load):
-            return None
-        if self.is_pass and load.number in self.schedule.packed:
-            return "packed"
-        return "shared" if load.number in self.schedule.shared else None
-
-    def scalar(self, node: Node) -> str:
-        if isinstance(node, Const):
-            return number_literal(node.value)
-        assert isinstance(node, Uniform)
-        return self._uniform(node, "bool" if node.kind == "bool" else "int64_t")
-
     def leaf(self, node: Node, indices: Sequence[str]) -> str:
         if isinstance(node, SlotValue):
             return self._slot(node.number)
         if isinstance(node, Uniform):
-            return self._uniform(node, TYPES[node.kind])
+            return self.uniform(node, TYPES[node.kind])
         assert isinstance(node, Load)
         access = self.stage.operands[node.number].access
         if access == "take":
             return "selected"
         if self.is_pass and node in self.schedule.pinned:
-            row, (index,) = self._pin(node.number, indices[0]), node.args
-            assert isinstance(index, SlotValue)
-            self.gathered[node] = self.uses[node.number], self.outer.slots[index.number]
+            row = self._pin(node.number, ", ".join(indices))
+            if len(node.args) == 1 and isinstance(index := node.args[0], SlotValue):
+                slot = self.outer.slots[index.number]
+                self.gathered[node] = self.uses[node.number], slot
             return f"{row}.load(i)"
-        method = f"load_{way}" if (way := self._walk(node)) else "load"
-        method = "positions" if access == "position" and not self.is_pass else method
+        method = "positions" if access == "position" and not self.is_pass else "load"
+        if len(indices) > 1:
+            pairs = zip(node.args, indices, strict=True)
+            indices = [f"Int({t})" if a in self.integers.small else t for a, t in pairs]
         arguments = ", ".join([self.vector, *indices])
         return f"{self._reach(node.number)}.{method}({arguments})"
 
     def leaf_name(self, node: Node) -> str | None:
         return (
-            _label(self.stage.operands[node.number]) if isinstance(node, Load) else None
+            operand_label(self.stage.operands[node.number])
+            if isinstance(node, Load)
+            else None
         )
-
-    def loop_options(self, loop: Node, count: str) -> list[str]:
-        if loop not in self.schedule.chained:
-            return []
-        body, counter = loop.args
-        tests = (
-            f"{self._reach(load.number)}.is_{way}({count})"
-            for load in walk([body])
-            if isinstance(load, Load) and (way := self._walk(load))
-            if load.args[0] is counter
-        )
-        return [" && ".join(["!layout.key.general", *tests])]
 
     def _is_eager(self, node: Node) -> bool:
         return super()._is_eager(node) and not self._is_match(node)
@@ -241,7 +213,9 @@ class StepWriter(Body):
             return super()._spell(node)
         position, value = sorted(node.args, key=lambda arg: not isinstance(arg, Load))
         assert isinstance(position, Load)
-        text = f"{self._reach(position.number)}.equals(i, {self.expression(value)})"
+        self.expression(value)
+        wide, _ = self.as_type(value, "Int")
+        text = f"{self._reach(position.number)}.equals(i, {wide})"
         return text if build.applies(node, "eq") else f"(!{text})", ATOM
 
     def check(self, fault: Fault, value: str, ok: str) -> str:
@@ -251,7 +225,20 @@ class StepWriter(Body):
     def recall(self, number: int, compute: str) -> str:
         return f"{self._memory(number)}.recall(i, {compute})"
 
+    def _chain(self, effect: Effect) -> None:
+        fold, total = (
+            self.schedule.located[effect.target],
+            self.outer.slots[effect.target],
+        )
+        chain = f"{fold_name(fold, 'float')}<Float, {self.type_of(effect.values[1])}>"
+        self.in_order[effect.target] = f"{total.type}, {chain}"
+
     def effect(self, effect: Effect, values: Sequence[str]) -> str:
+        if effect.action == "accumulate" and effect.target in self.schedule.located:
+            self._chain(effect)
+        elif effect.action not in ("keep", "store"):
+            pairs = zip(effect.values, values, strict=True)
+            values = [f"Int({t})" if v in self.integers.small else t for v, t in pairs]
         target, listed = effect.target, ", ".join([self.vector, *values])
         match effect.action:
             case "keep":
@@ -271,7 +258,7 @@ class StepWriter(Body):
             case "take":
                 return f"{self._reach(target)}.store(i, selected.take(i, {values[1]}));"
             case "spread":
-                wish = f"{_label(self.stage.operands[target])}_at"
+                wish = f"{operand_label(self.stage.operands[target])}_at"
                 source = self.outer.tensors[target].name
                 self.column_sums[target] = self._local(wish, "auto", source)
                 return f"{self.column_sums[target].name}.add({listed});"

@@ -172,7 +172,8 @@ class _Body(Body):
                 return f"{self.packs[source]}[{self._place_of(node.number)}]"
             case Load() if indices:
                 tensor = self.own.operands[node.number]
-                return f"{tensor}.gather(at, k, {', '.join(indices)})"
+                together = "_together" * (node in self.schedule.packs.together)
+                return f"{tensor}.gather{together}(at, k, {', '.join(indices)})"
             case Load():
                 return f"{self.own.operands[node.number]}(at, k)"
         raise AssertionError(f"{node} is no leaf of a stage")

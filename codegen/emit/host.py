@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from codegen.call.model import Binary, Expression, Launch, Unary, Use
+from codegen.call.model import Binary, Blocking, Expression, Launch, Unary, Use
 from codegen.call.names import Names
 from codegen.call.program import call_program, temporary_names, written_by
 from codegen.emit.call_printer import Printed, Printer
@@ -26,7 +26,7 @@ from runtime.dtypes import DTYPES
 _OWN_NAMES = """
     call round broadcasts dim_limit distinct divides equal held in_range is_float
     is_index is_quantized is_real is_zero larger merged only_if only_path pick product
-    quotient spanned unknown with_ones
+    quotient spanned stretched stretches unknown with_ones
     """.split()
 _OPPOSITES = {"==": "!=", ">=": "<", "<=": ">"}
 
@@ -129,9 +129,15 @@ class _Cpp(Printer):
             "loops_last_axis": launch.loops_last_axis,
             "operands": list(map(self.use, launch.uses)),
             "uniforms": self.uniforms(stage.uniforms, body),
+            "blockings": list(map(self.blocking, launch.blockings)),
+            "magnitudes": body.expressions(launch.magnitudes),
             "lines": body.lines,
             "sites": list(map(self.site, check_sites(stage))),
         }
+
+    def blocking(self, blocking: Blocking) -> str:
+        fields = (f".{n} = {self.spell(value)}" for n, value in blocking.fields.items())
+        return f"{{{', '.join(fields)}}}"
 
     def use(self, use: Use) -> str:
         places = [use.axes, use.fixed, use.indexed]

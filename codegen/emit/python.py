@@ -107,6 +107,8 @@ def _doc(op: Op) -> str:
     tensors = (f"    {n}: {d.text.value.strip()}" for n, d in entry.tensors.items())
     if entry.tensors:
         paragraphs.append("\n".join(["Tensors:", *tensors]))
+    if sizes := [f"    {a.name.value}: {a.size.value}" for a in entry.axes if a.size]:
+        paragraphs.append("\n".join(["Axes:", *sizes]))
     if entry.compute:
         lines = entry.compute.value.strip().splitlines()
         paragraphs.append("\n".join(["Formula:", *(f"    {line}" for line in lines)]))

@@ -82,7 +82,10 @@ class _Writer:
         return name
 
     def pattern(self, items: Iterable[Item]) -> str:
-        return tuple_of(self.record(i.form, *map(repr, i.axes)) for i in items)
+        return tuple_of(
+            self.record("one_or_1" if i.broadcasts else i.form, *map(repr, i.axes))
+            for i in items
+        )
 
     def type(self, type: TensorType) -> str:
         return self.record("TensorType", repr(type.dtype), self.pattern(type.pattern))

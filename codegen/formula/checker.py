@@ -35,7 +35,7 @@ from codegen.formula.values import Reported, Undecided, UndecidedKind
 from codegen.ir import build
 from codegen.ir.graph import Node, find
 from codegen.ir.nodes import Cast
-from codegen.spec.model import Check, Entry, Star
+from codegen.spec.model import Check, Entry, Star, is_unit
 
 
 def check_entry(entry: Entry, trusts_checks: bool = True, narrows: bool = True) -> Op:
@@ -91,6 +91,7 @@ class _Checker(Explorer):
         patterns = (declared.pattern or () for declared in self.entry.tensors.values())
         stars = [item for items in patterns for item in items if isinstance(item, Star)]
         axes = [axis.name.value for axis in named_axes(self.entry)]
+        axes = [axis for axis in axes if not is_unit(axis)]
         axes += [star.name.value for star in stars]
         self.check_spelling(parsed, list(dict.fromkeys(axes)))
         if op is None or self.mistakes:
@@ -118,7 +119,7 @@ class _Checker(Explorer):
     def followed(self, selectors: Sequence[Selector]) -> Op | None:
         entry, self.paths, self.leaves = self.entry, [], 0
         shapes = read_shapes(entry, selectors)
-        tied = self.attempt("tensors", read_ties, entry, shapes, self.errors["tensors"])
+        tied = self.attempt("tensors", read_ties, entry, shapes, self.errors)
         if tied is None:
             return None
         shapes, ties = tied

@@ -42,6 +42,8 @@ class Item:
     form: Literal["one", "optional", "group", "star", "dots"]
     axes: tuple[str, ...]
     units: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # Whether it is a `B|1`.
+    broadcasts: bool = False
 
 
 class Selector(NamedTuple):
@@ -144,6 +146,8 @@ class Shapes:
     selectors: tuple[Selector, ...]
     arguments: Mapping[str, TensorType]
     declared_results: Mapping[str, TensorType]
+    # In a backward: the saved tensors that hold positions, and the axes of those.
+    positions: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @cached_property
     def dots(self) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from codegen.formula.patterns import (
     with_axes,
 )
 from codegen.formula.results import declared_results, read_results
-from codegen.formula.scope import Scope
+from codegen.formula.scope import Scope, without_units
 from codegen.formula.syntax import FormulaError, Source
 from codegen.formula.values import Broken, Maybe, Reported, Undecided, UndecidedKind
 from codegen.ir import build
@@ -212,7 +212,8 @@ class Explorer:
             if shapes.differentiable(result.type.dtype):
                 tensors[grad] = gradient_name(text.value)
             for variable, tensor in tensors.items():
-                scope.variables[variable] = node = build.tensor(tensor, kind, axes)
+                node = build.tensor(tensor, kind, axes)
+                scope.variables[variable] = without_units(node)
                 if result.extent is not None:
                     scope.extents.declare(node, result.extent)
         return scope

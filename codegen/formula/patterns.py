@@ -18,6 +18,7 @@ def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
                 yield from item.axes
             elif isinstance(item, model.Axis):
                 yield item
+    yield from entry.axes
 
 
 def integer_literal(expression: ast.expr) -> int | None:
@@ -62,6 +63,7 @@ def read_shapes(entry: model.Entry, selectors: Sequence[Selector]) -> Shapes:
         else:
             parts = [Axis(source.name.value, "one")]
             made = Item("optional" if source.optional else "one", (source.name.value,))
+            made = replace(made, broadcasts=source.broadcasts)
         axes.update({axis.name: axis for axis in parts})
         return made
 
@@ -79,6 +81,8 @@ def read_shapes(entry: model.Entry, selectors: Sequence[Selector]) -> Shapes:
         for name, declared in entry.tensors.items()
         if name not in arguments and declared.pattern is not None
     }
+    for axis in entry.axes:
+        item(axis)
     shapes = Shapes(axes, tuple(selectors), arguments, {})
     results = {
         name: replace(type, layout=shapes.covering(type.axes))

@@ -22,7 +22,7 @@ from codegen.formula.values import (
 from codegen.ir import build
 from codegen.ir.graph import Names, Node, tensors_read, walk
 from codegen.ir.nodes import Bits, Cast, Fault, IsInteger, Present, Scalar, Tensor
-from codegen.spec.model import Entry
+from codegen.spec.model import Entry, is_unit
 from runtime.dtypes import Kind
 
 _SCALAR_KINDS: dict[str, Kind] = {
@@ -31,6 +31,15 @@ _SCALAR_KINDS: dict[str, Kind] = {
     "SymInt": "int",
     "float": "float",
 }
+
+
+def without_units(tensor: Node) -> Node:
+    """As a formula sees it: at the one position of each bare `1`."""
+    # The operations import the evaluator, which imports this.
+    from codegen.ops.access import gathered
+
+    at = {axis: build.const(0) for axis in tensor.axes if is_unit(axis)}
+    return gathered(tensor, at) if at else tensor
 
 
 class Scope:
@@ -84,7 +93,9 @@ class Scope:
         node: Node
         if argument.type == "Tensor":
             type = self.narrowed.get(name) or self.shapes.arguments[name]
-            node = build.tensor(name, self.shapes.kind(type.dtype), type.axes)
+            node = without_units(
+                build.tensor(name, self.shapes.kind(type.dtype), type.axes)
+            )
         elif argument.type == "Scalar":
             is_integer = IsInteger(name)
             kind: Kind = "int" if self.integers.get(is_integer) else "float"

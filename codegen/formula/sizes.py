@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,14 +24,15 @@ def sizes_used(node: Node) -> Axes:
 
 
 def read_ties(
-    entry: Entry, shapes: Shapes, errors: list[FormulaError]
+    entry: Entry, shapes: Shapes, errors: Mapping[str, list[FormulaError]]
 ) -> tuple[Shapes, tuple[Tie, ...]]:
     """The ties in `entry`, and `shapes` with the constant ones fixed."""
     ties: list[Tie] = []
-    tied = [(axis.name.value, axis.size) for axis in named_axes(entry) if axis.size]
-    for name, text in tied:
+    tied = [(axis, axis.size) for axis in named_axes(entry) if axis.size]
+    for written, text in tied:
+        name, key = written.name.value, "axes" if written in entry.axes else "tensors"
         source, scope = Source(text), Scope(entry, shapes, [])
-        scope.errors, scope.integer_powers = errors, True
+        scope.errors, scope.integer_powers = errors[key], True
         with scope.attempt():
             size = _size(Evaluator(scope, source, evaluate_call))
             if isinstance(size, Const):
@@ -43,7 +44,7 @@ def read_ties(
             ties.append(Tie(name, size, " ".join(text.value.split())))
     if len(ties) < len(tied):
         raise Reported
-    return shapes, _solvable(entry, shapes, ties)
+    return shapes, _solvable(entry, shapes, list(dict.fromkeys(ties)))
 
 
 def _size(evaluator: Evaluator) -> Node:

@@ -43,6 +43,8 @@ class Fold:
     costly: bool = False
     # Ends in `gradient`, that of `x` given the result's `grad`. An extreme needs none.
     gradient: Formulas = field(default_factory=dict)
+    # A cheaper fold with the same result, for elements that come one by one and in order.
+    in_order: Fold | None = None
 
     def field_kind(self, name: str, input_kind: Kind) -> Kind:
         return "int" if name in self.integers else input_kind
@@ -58,6 +60,20 @@ def _simple(name: str, result: str, identity: str, combine: str, **grad: str) ->
 
 def _locating(name: str, identity: str, beats: str) -> Fold:
     """The first position of the extreme, in any order of visits. NaN beats all numbers."""
+    loses = "<=" if beats == ">" else ">="
+    in_order = Fold(
+        f"first_{name}",
+        identity={"value": identity, "position": "0"},
+        lift={"value": "x", "position": "at"},
+        combine={
+            "wins": f"~(b_value {loses} a_value) & (a_value == a_value)",
+            "value": "where(wins, b_value, a_value)",
+            "position": "where(wins, b_position, a_position)",
+        },
+        result="position",
+        integers=("position",),
+        locates=True,
+    )
     return Fold(
         name,
         identity={"value": identity, "position": "highest"},
@@ -74,6 +90,7 @@ def _locating(name: str, identity: str, beats: str) -> Fold:
         result="position",
         integers=("position",),
         locates=True,
+        in_order=in_order,
     )
 
 

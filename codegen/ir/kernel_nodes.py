@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from codegen.ir.blocked_nodes import BlockedValue
 from codegen.ir.folds import Fold
 from codegen.ir.graph import NO_AXES, Axes, Node, axes_of, node_kind, walk
 from codegen.ir.nodes import Leaf
@@ -83,7 +84,7 @@ class Recall(Node):
     args: tuple[Node, ...]
 
 
-KernelValue = Uniform | SlotValue | Load | Counter | Loop | Recall
+KernelValue = Uniform | SlotValue | Load | Counter | Loop | Recall | BlockedValue
 
 
 def free_counters(roots: Iterable[Node]) -> dict[Node, frozenset[Node]]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 from codegen.ir import build, kernel_nodes
@@ -18,27 +19,28 @@ _ARITHMETIC = ("add", "sub", "neg", "mul")
 
 
 class Affine(NamedTuple):
-    """`offset`, plus each axis's position times its step. All of them are uniform."""
+    """`offset`, plus each axis's position times its step. All of them are constant."""
 
     steps: Mapping[str, Node]
     offset: Node
 
 
-def affine(index: Node) -> Affine | None:
+def affine(
+    index: Node, is_constant: Callable[[Node], bool] = attrgetter("uniform")
+) -> Affine | None:
     """None for a computed index: one that reads a tensor, or is not linear in positions."""
+
+    def is_linear(node: Node) -> bool:
+        return not is_constant(node) and build.applies(node, *_ARITHMETIC)
+
     forms: dict[Node, Affine | None] = {}
-    for node in walk([index], _is_linear):
-        forms[node] = _affine(node, [forms.get(arg) for arg in node.args])
-    return forms[index]
-
-
-def _is_linear(node: Node) -> bool:
-    return not node.uniform and build.applies(node, *_ARITHMETIC)
+    for node in walk([index] if index.kind == "int" else (), is_linear):
+        args = [forms.get(arg) for arg in node.args]
+        forms[node] = Affine({}, node) if is_constant(node) else _affine(node, args)
+    return forms.get(index)
 
 
 def _affine(node: Node, args: list[Affine | None]) -> Affine | None:
-    if node.uniform:
-        return Affine({}, node)
     if isinstance(node, Position) and len(node.order) == 1:
         return Affine({node.order[0]: build.const(1)}, build.const(0))
     known = [arg for arg in args if arg]

@@ -109,13 +109,24 @@ class Gather(Access):
 
 @node_kind
 class Scatter(Access, Produced):
-    """The transpose of a `Gather`. It sums over the axes `over`."""
+    """The transpose of a `Gather`. It sums over the axes `over`.
+
+    After `merge_scatters`, it may have several values, each followed by its indices.
+    """
 
     indexed: tuple[str, ...]
     over: tuple[str, ...]
     args: tuple[Node, ...]
 
     starts_as_zeros = True
+
+    @property
+    def terms(self) -> list[tuple[Node, ...]]:
+        each = 1 + len(self.indexed)
+        return [self.args[at : at + each] for at in range(0, len(self.args), each)]
+
+    def operand_kinds(self) -> Sequence[Kind | None]:
+        return [*super().operand_kinds()] * len(self.terms)
 
     def typing(self) -> tuple[Kind, Axes]:
         kept = axes_of(self.args).difference(self.over)
@@ -149,7 +160,8 @@ class Scatter(Access, Produced):
     def add_effects(self, effects: Effects) -> None:
         name, kept = effects.only_store.target, effects.shapes.ordered(self.space.kept)
         operand = Operand(name, self.kind, "scatter", kept, (), self.indexed)
-        effects.add(0, "scatter", effects.number(operand), *self.args)
+        for term in self.terms:
+            effects.add(0, "scatter", effects.number(operand), *term)
 
 
 def gathered(x: Node, at: Mapping[str, Node]) -> Node:
@@ -232,6 +244,10 @@ def _read_or_zero(grad: Node, at: Mapping[str, Node]) -> Node:
 
 def _inverse(index: Node, axis: str) -> tuple[str, Node] | None:
     """For `index = ±arange(B) + shift`: B, and the position in it that reads `axis`."""
+    if build.applies(index, "remainder") and index.args[1] is build.size([axis]):
+        # A rotation of the whole axis is undone by another.
+        along, back = _inverse(index.args[0], axis) or ("", index)
+        return (axis, index.with_args((back, index.args[1]))) if along == axis else None
     form = affine(index)
     if form is None or len(form.steps) != 1:
         return None

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from codegen.formula.op import Op, gradient_name
-from codegen.ir.graph import Node, walk
+from codegen.formula.op import Op
+from codegen.ir.graph import Node, find, walk
+from codegen.ir.kernel_nodes import Counter as LoopCounter
 from codegen.ir.kernel_nodes import Load, SlotValue, Uniform
 from codegen.ir.nodes import Const
-from codegen.plan.model import Operand, Stage, Step
+from codegen.passes.interleaving import interleaved
+from codegen.plan.model import Stage, Step
 
 _GROUP_SIZES = (2, 4, 8)
 
@@ -37,7 +40,8 @@ class Packs:
 
     @staticmethod
     def of(stage: Stage, op: Op) -> Packs:
-        found = _interleaved(stage, op) if _takes_rows(stage) else []
+        groups = interleaved(stage, op) if _takes_rows(stage) else []
+        found = (group for group in groups if _fits_a_pack(stage, group))
         return Packs(stage, {member: group for group in found for member in group})
 
     def members(self, number: int) -> tuple[int, ...]:
@@ -63,6 +67,30 @@ class Packs:
     def gathered(self) -> tuple[int, ...]:
         found = (load for step in self.stage.passes for load in self.loads(step))
         return tuple(sorted({load.number for load in found if load.args}))
+
+    @cached_property
+    def together(self) -> frozenset[Load]:
+        """The other gathers, where some axis of the tensor leaves the indices unchanged."""
+        stage = self.stage
+
+        def is_alike(load: Load) -> bool:
+            used = list(walk(load.args))
+            if any(isinstance(node, SlotValue | LoopCounter) for node in used):
+                return False
+            moving = (stage.operands[n.number].axes for n in find(Load, load.args))
+            return bool(set(stage.operands[load.number].axes).difference(*moving))
+
+        found = find(Load, (v for step in stage.passes for e in step for v in e.values))
+        singles = (load for load in found if load.args and not self.source(load))
+        return frozenset(filter(is_alike, singles) if _takes_rows(stage) else ())
+
+    def indices(self) -> list[int]:
+        roots = (index for load in self.together for index in load.args)
+        return sorted({load.number for load in find(Load, roots)})
+
+    def aligned(self) -> list[int]:
+        """The indexed operands that a packed kernel may read as packs."""
+        return sorted({*self.gathered(), *(load.number for load in self.together)})
 
     def large(self) -> tuple[int, ...]:
         """The operands of the passes that have an element for each of the stage's.
@@ -105,33 +133,5 @@ def _is_full(stage: Stage, number: int) -> bool:
     return {*stage.kept, *stage.looped} <= {*stage.operands[number].axes}
 
 
-def _interleaved(stage: Stage, op: Op) -> list[tuple[int, ...]]:
-    """The operands that stand at each position of their tensor's last axis."""
-    last_axes, numbers = _last_axes(op), {o: n for n, o in enumerate(stage.operands)}
-    guards = {e.target: e.guard for e in stage.passes[-1] if e.action == "store"}
-
-    def at(operand: Operand, axis: str, place: int) -> Operand:
-        fixed = tuple((a, place if a == axis else p) for a, p in operand.fixed)
-        return replace(operand, fixed=fixed)
-
-    groups = []
-    for operand, number in numbers.items():
-        axis = last_axes.get(operand.tensor, "")
-        if (axis, 0) not in operand.fixed or operand.indexed:
-            continue
-        places = [at(operand, axis, p) for p in range(op.shapes.axes[axis].fixed or 0)]
-        members = tuple(numbers[each] for each in places if each in numbers)
-        is_whole = len(members) == len(places) and len(places) in _GROUP_SIZES
-        if is_whole and _is_full(stage, number):
-            if len({guards.get(member) for member in members}) == 1:
-                groups.append(members)
-    return groups
-
-
-def _last_axes(op: Op) -> dict[str, str]:
-    """Of the arguments, the results and their gradients."""
-    types = dict(op.shapes.arguments)
-    for path in op.paths:
-        types |= {n: r.type for n, r in zip(op.result_names, path.results, strict=True)}
-    own = {name: type.order[-1] for name, type in types.items() if type.order}
-    return own | {gradient_name(name): axis for name, axis in own.items()}
+def _fits_a_pack(stage: Stage, group: tuple[int, ...]) -> bool:
+    return len(group) in _GROUP_SIZES and _is_full(stage, group[0])

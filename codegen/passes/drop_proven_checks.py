@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from codegen.formula.op import Op
 from codegen.ir import build
-from codegen.ir.graph import Node, find
-from codegen.ir.nodes import Size
+from codegen.ir.graph import Node, find, walk
+from codegen.ir.nodes import Branch, Size
 from codegen.ir.ranges import Ranges
-from codegen.ops.access import rebuild_access
+from codegen.ops.access import Gather, rebuild_access
 from codegen.passes.draft import Draft
 
 
@@ -16,18 +16,36 @@ def drop_proven_checks(draft: Draft) -> Draft:
 
     It comes after every pass that moves positions, since only real ones are in range.
     """
-    ranges = Ranges(_sure_ties(draft.op))
+    ranges = Ranges(sure_ties(draft.op))
 
     def rule(node: Node, args: tuple[Node, ...]) -> Node:
         node = rebuild_access(node, args, draft.names)
         if build.applies(node, "lt", "le", "gt", "ge") and node.args[0].kind == "int":
             return build.TRUE if ranges.proves(node) else node
-        return node
+        return _without_zero_fill(node) if isinstance(node, Branch) else node
 
     return draft.rewritten(rule)
 
 
-def _sure_ties(op: Op) -> dict[str, Node]:
+def _without_zero_fill(choice: Branch) -> Node:
+    """Out of range, a load gives 0 by itself."""
+    condition, load, fill = choice.args
+    if not isinstance(load, Gather) or fill is not build.zero(choice.kind):
+        return choice
+    ranges = (build.in_range(index, axis) for axis, index in load.at.items())
+    implied = {test for each in ranges for test in _conjuncts(each)}
+    rest = build.all_of(test for test in _conjuncts(condition) if test not in implied)
+    return build.branch(rest, load, fill)
+
+
+def _conjuncts(condition: Node) -> list[Node]:
+    def is_joint(node: Node) -> bool:
+        return build.applies(node, "logical_and")
+
+    return [node for node in walk([condition], is_joint) if not is_joint(node)]
+
+
+def sure_ties(op: Op) -> dict[str, Node]:
     """A tie to the size of an absent tensor need not hold."""
     given = (t for n, t in op.shapes.arguments.items() if not op.arguments[n].optional)
     known = {axis for type in given for axis in type.axes}

@@ -13,10 +13,11 @@ from codegen.ir import build
 from codegen.ir.folds import Fold
 from codegen.ir.graph import Names, Node, find, walk
 from codegen.ir.kernel_nodes import Counter, Loop
-from codegen.ir.nodes import Const, Detach, Hold
+from codegen.ir.nodes import Check, Const, Detach, Hold, Size
 from codegen.ops.access import rebuild_access, substitute
 from codegen.ops.reduce import Reduce, evaluate_over
 from codegen.passes.draft import Draft, Store
+from codegen.spec.model import is_unit
 
 _MOST_UNROLLED_TERMS = 4
 _MOST_UNROLLED_STORES = 16
@@ -50,7 +51,7 @@ def serialise_reductions(draft: Draft) -> Draft:
         if (
             loopable
             and (not fold.locates or len(over) == 1)
-            and not draft.is_small(node)
+            and not _may_be_stored(node, draft)
         ):
             return _loops(fold, over, args[0], names)
         return node
@@ -67,6 +68,36 @@ def unroll_stacked_stores(draft: Draft) -> Draft:
     return replace(
         draft, forward=unrolled(draft.forward), backward=unrolled(draft.backward)
     )
+
+
+def shift_for_division(draft: Draft) -> Draft:
+    """Divides an integer by a power of two with a shift, and takes its remainder with a mask."""
+
+    def rule(node: Node, args: tuple[Node, ...]) -> Node:
+        node = rebuild_access(node, args, draft.names)
+        if not build.applies(node, "floor_divide", "remainder") or node.uniform:
+            return node
+        divisor = args[1].args[0] if isinstance(args[1], Check) else args[1]
+        known = _count(divisor.of, draft.op.shapes) if isinstance(divisor, Size) else 0
+        value = divisor.value if isinstance(divisor, Const) else known
+        if not isinstance(value, int) or value <= 0 or value.bit_count() != 1:
+            return node
+        if node.key == "remainder":
+            return build.apply("bitwise_and", args[0], build.const(value - 1))
+        count = build.const(value.bit_length() - 1)
+        return build.apply("bitwise_right_shift", args[0], count)
+
+    return draft.rewritten(rule)
+
+
+def _may_be_stored(node: Reduce, draft: Draft) -> bool:
+    """A few fixed positions may take the place of a long axis that it reduces."""
+    shapes = draft.op.shapes
+    fixed = [axis for axis in node.axes if shapes.axes[axis].fixed]
+    is_long = not all(shapes.axes[axis].fixed for axis in node.over)
+    rest = build.tensor("", node.kind, node.args[0].axes.difference(fixed))
+    trades = is_long and _count(fixed, shapes) <= _MOST_UNROLLED_STORES
+    return draft.is_small(node) or (trades and draft.is_small(rest))
 
 
 def _count(axes: Sequence[str], shapes: Shapes) -> int:
@@ -98,7 +129,7 @@ def _unrolled(store: Store, draft: Draft) -> list[Store]:
     shapes = draft.op.shapes
     axes = [axis for axis in store.axes if shapes.axes[axis].fixed]
     visible = set(walk([store.value], lambda node: not node.is_stored)) if axes else ()
-    axes = [axis for axis in axes if build.position([axis]) in visible]
+    axes = [a for a in axes if build.position([a]) in visible or is_unit(a)]
     if store.mask or not axes or _count(axes, shapes) > _MOST_UNROLLED_STORES:
         return [store]
     return [

@@ -9,17 +9,29 @@ from codegen.passes.differentiate import differentiate
 from codegen.passes.draft import Draft
 from codegen.passes.drop_proven_checks import drop_proven_checks
 from codegen.passes.fuse_folds import fuse_folds
-from codegen.passes.lower import decompose, serialise_reductions, unroll_stacked_stores
+from codegen.passes.invert_windows import invert_windows
+from codegen.passes.lower import (
+    decompose,
+    serialise_reductions,
+    shift_for_division,
+    unroll_stacked_stores,
+)
+from codegen.passes.merge_scatters import merge_scatters
+from codegen.passes.merge_sums import merge_sums
 from codegen.passes.save_statistics import save_statistics
 
 PASSES: tuple[Callable[[Draft], Draft], ...] = (
     differentiate,
     save_statistics,
     decompose,
+    invert_windows,
+    merge_sums,
     serialise_reductions,
+    merge_scatters,
     fuse_folds,
     unroll_stacked_stores,
     drop_proven_checks,
+    shift_for_division,
 )
 
 

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from codegen.formula.op import Op
 from codegen.ir import build
-from codegen.ir.graph import Node, walk
-from codegen.ir.kernel_nodes import Counter, Load, Loop, Recall, SlotValue
+from codegen.ir.folds import Fold
+from codegen.ir.graph import Node, find, walk
+from codegen.ir.kernel_nodes import Load, Recall, SlotValue, Uniform
+from codegen.ir.nodes import Const, Present
+from codegen.passes.schedule_blocked import Blocked, blocked_kernels, small_integers_of
+from codegen.passes.small_integers import SmallIntegers
 from codegen.plan import costs
 from codegen.plan.model import Stage, Step
 
 # The costliest pass, in vector instructions, that is unrolled so many times. Past that,
 # unrolling gains too little for the time that it takes to compile. The numbers that
 # apply at run time are in opmill/cpu/tuning.h.
-UNROLL_LIMITS = {4: 16, 2: 64}
+UNROLL_LIMITS = {4: 32, 2: 64}
 # What a batched fold costs for each element.
 BATCHED_COST = 12
 
-Lanes = Literal["Innermost", "AlongRows", "AcrossRows"]
+Lanes = Literal["Innermost", "AlongRows"]
 _LANES: dict[Lanes, str] = {
     "Innermost": "along or across rows, whichever is contiguous",
     "AlongRows": "along rows",
-    "AcrossRows": "across rows",
 }
 
 
@@ -54,15 +58,22 @@ class Schedule:
     prefetched: tuple[int, ...]
     # The slots whose folds take many vectors at once.
     batched: frozenset[int]
-    # What serial loops read: a dense copy of each row's own values, or one for all lanes.
-    packed: frozenset[int]
-    shared: frozenset[int]
+    # The slots that find a position, each with the cheaper fold of one lane's chain.
+    located: Mapping[int, Fold]
+    # The slots whose folds reach only an operand that may be absent, with that operand.
+    optional: Mapping[int, int]
     # The loads whose index is the same for a whole row.
     pinned: frozenset[Node]
     # Comparisons of a position with a value of the row, which take 32 bits.
     matches: frozenset[Node]
-    # The innermost serial loops, which run four chains without checks where they can.
-    chained: frozenset[Node]
+    integers: SmallIntegers
+    # Other kernels for the stage, which a call takes where they suit it.
+    blocked: tuple[tuple[Blocked, SmallIntegers], ...]
+
+    def magnitudes(self) -> list[Node]:
+        """What must stay below 2^31 for any of the kernels to use 32-bit integers."""
+        analyses = (self.integers, *(integers for _, integers in self.blocked))
+        return list(dict.fromkeys(m for each in analyses for m in each.magnitudes()))
 
     def describe(self) -> list[str]:
         def named(numbers: Iterable[int]) -> str:
@@ -77,31 +88,21 @@ class Schedule:
             lines.append("finds an index once for all rows")
         if self.remembered:
             lines.append(f"remembers {self.remembered} of each element's values")
-        if self.packed:
-            lines.append(f"packs {named(self.packed)} for its serial loops")
         if self.prefetched:
             lines.append(f"prefetches {named(self.prefetched)}")
         return lines
 
 
-def schedule(stage: Stage) -> Schedule:
+def schedule(stage: Stage, op: Op) -> Schedule:
+    blocked = blocked_kernels(stage, op)
     splits_folds, stage = stage.in_cache is not None, stage.in_cache or stage
     actions = [effect.action for step in stage.passes for effect in step]
     interchanged = _shares_index(stage)
-    walked = _walked(stage, stage.passes)
-    packed = frozenset(
-        n for n, axes in walked.items() if axes and axes <= {*stage.kept}
-    )
-    lanes: Lanes = "AcrossRows" if packed else "Innermost"
-    if "spread" in actions or (stage.in_order and not stage.kept):
-        lanes, packed = "AlongRows", frozenset()
-    # Between the passes the lanes always lie across rows.
-    across = _walked(stage, stage.rows) | (walked if packed else {})
-    shared = frozenset(n for n, axes in across.items() if axes.isdisjoint(stage.kept))
+    along_rows = "spread" in actions or (stage.in_order and not stage.kept)
     return Schedule(
         stage,
         splits_folds,
-        lanes,
+        "AlongRows" if along_rows else "Innermost",
         _passes(stage),
         pointwise=stage.kind == "map",
         in_order=stage.in_order,
@@ -110,17 +111,24 @@ def schedule(stage: Stage) -> Schedule:
         remembered=actions.count("remember"),
         prefetched=() if "scan" in actions else _spanning(stage),
         batched=_batched(stage),
-        packed=packed,
-        shared=shared,
+        located=_located(stage),
+        optional=_optional(stage),
         pinned=frozenset() if interchanged else _pinned(stage),
         matches=frozenset() if interchanged else _matches(stage),
-        chained=_innermost_loops(stage),
+        integers=_small_integers(stage, op),
+        blocked=tuple((kernel, small_integers_of(kernel, op)) for kernel in blocked),
     )
 
 
-def is_walked(node: Node) -> bool:
-    """Whether it is a load at the counter of a serial loop."""
-    return isinstance(node, Load) and [type(arg) for arg in node.args] == [Counter]
+def _small_integers(stage: Stage, op: Op) -> SmallIntegers:
+    integers = SmallIntegers(stage, op)
+    for steps in zip(stage.rows, (*stage.passes, ()), strict=True):
+        for effect in (effect for step in steps for effect in step):
+            integers.visit(effect.values, lambda n: not isinstance(n, Const | Uniform))
+            if effect.action == "keep":
+                slot = SlotValue(effect.target, None, effect.values[0].kind)
+                integers.sources[slot] = effect.values[0]
+    return integers
 
 
 def _nodes(steps: Iterable[Step]) -> Iterator[Node]:
@@ -136,6 +144,34 @@ def _cost(step: Step) -> int:
 def _batched(stage: Stage) -> frozenset[int]:
     folds = ((number, slot.fold) for number, slot in enumerate(stage.slots))
     return frozenset(number for number, fold in folds if fold and fold.in_passes)
+
+
+def _located(stage: Stage) -> dict[int, Fold]:
+    slots = enumerate(stage.slots if stage.kind == "reduce" else ())
+    return {
+        number: slot.fold.in_order
+        for number, slot in slots
+        if slot.fold and slot.fold.in_order and slot.kind == "float"
+    }
+
+
+def _optional(stage: Stage) -> dict[int, int]:
+    """As the position of a maximum, which only a gradient needs."""
+    readers: dict[int, set[int | None]] = {}
+    for effect in (effect for step in (*stage.rows, *stage.passes) for effect in step):
+        guard, target = effect.guard, None
+        if effect.action == "store" and isinstance(guard, Uniform):
+            present = stage.uniforms[guard.number]
+            name = stage.operands[effect.target].tensor
+            if isinstance(present, Present) and present.name == name:
+                target = effect.target
+        for node in find(SlotValue, effect.values):
+            readers.setdefault(node.number, set()).add(target)
+    return {
+        number: target
+        for number, (target, *others) in readers.items()
+        if stage.slots[number].fold and target is not None and not others
+    }
 
 
 def _passes(stage: Stage) -> tuple[PassSchedule, ...]:
@@ -165,15 +201,9 @@ def _spanning(stage: Stage) -> tuple[int, ...]:
     return tuple(found.values())
 
 
-def _walked(stage: Stage, steps: Iterable[Step]) -> dict[int, set[str]]:
-    """The operands that serial loops read, each with the stage's axes that it has."""
-    numbers = (n.number for n in _nodes(steps) if isinstance(n, Load) and is_walked(n))
-    return {number: set(stage.operands[number].axes) for number in numbers}
-
-
 def _shares_index(stage: Stage) -> bool:
     """Whether it scatters whole rows: there is one index, which all of them share."""
-    if stage.kind != "scatter" or not stage.kept:
+    if stage.kind != "scatter" or not stage.kept or len(stage.passes[0]) > 1:
         return False
     _, *indices = stage.passes[0][0].values
     used = list(walk(indices))
@@ -190,8 +220,8 @@ def _pinned(stage: Stage) -> frozenset[Node]:
     return frozenset(
         node
         for node in _nodes(stage.passes)
-        if isinstance(node, Load) and len(node.args) == 1
-        if isinstance(node.args[0], SlotValue) and node.args[0].number not in scanned
+        if isinstance(node, Load) and node.args
+        if all(isinstance(i, SlotValue) and i.number not in scanned for i in node.args)
     )
 
 
@@ -208,8 +238,3 @@ def _matches(stage: Stage) -> frozenset[Node]:
         if any(map(is_position, node.args))
         and any(isinstance(arg, SlotValue) for arg in node.args)
     )
-
-
-def _innermost_loops(stage: Stage) -> frozenset[Node]:
-    loops = {n for n in _nodes([*stage.rows, *stage.passes]) if isinstance(n, Loop)}
-    return frozenset(loop for loop in loops if loops.isdisjoint(walk(loop.args)))

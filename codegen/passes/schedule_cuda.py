@@ -172,7 +172,7 @@ def schedule(stage: Stage, op: Op) -> Schedule:
         ),
         peels=stage.kind in ("map", "reduce")
         and width > 1
-        and not (stage.spreads or stage.over_parts or packs.groups),
+        and not (stage.over_parts or packs.groups),
         held=held,
         early=(
             tuple(dict.fromkeys(n for s in stage.rows[1:-1] for n in packs.loads(s)))

@@ -62,8 +62,8 @@ def stage_problems(stage: Stage) -> Iterator[str]:
         yield from _step_problems(stage, row, filled, stage.kept)
         for step in stage.passes[number : number + 1]:
             yield from _step_problems(stage, step, filled, (*stage.kept, *stage.looped))
-    if stage.in_cache:
-        yield from stage_problems(stage.in_cache)
+    if stage.in_simple_folds:
+        yield from stage_problems(stage.in_simple_folds)
 
 
 def _step_problems(

@@ -87,7 +87,11 @@ def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
             if number < len(stage.passes):
                 label = f"pass {number + 1}"
                 yield f"    {label:<10}{_step(stage, stage.passes[number])}".rstrip()
-        yield f"    {'CPU':<10}{'; '.join(schedule_cpu.schedule(stage).describe())}"
+        cpu = schedule_cpu.schedule(stage, plan.op)
+        yield from (
+            f"    {'CPU':<10}{each.describe(plan.op)}" for each, _ in cpu.blocked
+        )
+        yield f"    {'or' if cpu.blocked else 'CPU':<10}{'; '.join(cpu.describe())}"
         cuda = schedule_cuda.schedule(stage, plan.op)
         yield f"    {'CUDA':<10}{'; '.join(cuda.describe())}"
         yield from (
@@ -95,7 +99,9 @@ def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
         )
     if program.shortcut:
         longest = schedule_cuda.schedule(program.shortcut.fused, plan.op).longest_held
-        on_cuda = f"for up to {longest:,}" if program.shortcut.in_parts else "never"
+        on_cuda = (
+            f"for up to {longest:,} a block" if program.shortcut.in_parts else "never"
+        )
         yield f"  contiguous rows are summed across in the pass along them; on CUDA, {on_cuda}"
     for temporary in program.temporaries:
         yield f"  {tensor_label(temporary.name)} is {_typed(plan.op, temporary.type)}"

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from codegen.formula.op import Shapes
 from codegen.ir import build
 from codegen.ir.folds import SUM
-from codegen.ir.graph import Node
+from codegen.ir.graph import Node, find
+from codegen.ops.access import Gather
 from codegen.ops.reduce import Reduce
 from codegen.plan.grouping import Group
 from codegen.plan.model import Stage
@@ -30,9 +31,17 @@ def crossing(groups: Sequence[Group], shapes: Shapes) -> tuple[Group, Group] | N
             continue
         for across in reductions:
             if (across.kept, across.looped) == (along.looped, along.kept):
-                if _only_sums(across) and _independent(along, across, groups):
+                if _is_window(along) or not _only_sums(across):
+                    continue
+                if _independent(along, across, groups):
                     return along, across
     return None
+
+
+def _is_window(group: Group) -> bool:
+    """Its rows are a few taps, and the lanes belong across them."""
+    indices = (i for gather in find(Gather, group.roots) for i in gather.args[1:])
+    return any(i.axes & group.kept and i.axes & group.looped for i in indices)
 
 
 def _only_sums(group: Group) -> bool:

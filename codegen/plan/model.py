@@ -123,8 +123,19 @@ class Stage:
     reverse: bool = False
     # Whether it adds up the parts that a spread left. They stand in for `looped`.
     over_parts: bool = False
+    # The tensors that it reads which hold positions, each with the axes that those are along.
+    positions: tuple[tuple[str, tuple[str, ...]], ...] = ()
     # The same work on the same operands and uniforms, in more passes with less arithmetic.
-    in_cache: Stage | None = field(default=None, compare=False)
+    in_simple_folds: Stage | None = field(default=None, compare=False)
+
+    @property
+    def in_cache(self) -> Stage | None:
+        """That stage, if the row kernel of a CPU gains from it.
+
+        A row that is visited again must stay in the cache anyway.
+        """
+        is_costly = any(slot.fold and slot.fold.costly for slot in self.slots)
+        return self.in_simple_folds if len(self.passes) > 1 or is_costly else None
 
     @property
     def spreads(self) -> int:
@@ -145,14 +156,16 @@ class Temporary:
 
 @dataclass(frozen=True)
 class Shortcut:
-    """Other stages for the same program, taken on contiguous rows.
+    """One stage for two of the program's, taken on contiguous rows.
 
-    `fused` is the one of them that spreads. It is followed by the stage that takes its
-    sums: `whole` on the CPU, and `in_parts` on a GPU. Without that, only the CPU takes it.
+    `fused` does the work of `along`, and spreads the sums of `across`. It is followed by
+    the stage that takes them: `whole` on the CPU, and `in_parts` on a GPU. Without that,
+    only the CPU takes the shortcut.
     """
 
     condition: Node
-    stages: tuple[Stage, ...]
+    along: Stage
+    across: Stage
     fused: Stage
     whole: Stage
     in_parts: Stage | None

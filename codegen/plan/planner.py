@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from codegen.formula.op import Op, Path
+from codegen.ops.reduce import Reduce
 from codegen.passes.order import drafts
 from codegen.plan.model import Plan, PlannedPath, Stage
 from codegen.plan.program import plan_program
@@ -21,13 +23,13 @@ def plan_op(op: Op) -> Plan:
     shortcuts = [program.shortcut for program in programs if program.shortcut]
 
     # A stage of both back ends has one number, so those come first.
-    shared = [stage for each in shortcuts if each.in_parts for stage in each.stages]
+    shared = [each.fused for each in shortcuts if each.in_parts]
 
     def with_shortcuts(own: Iterable[Stage]) -> dict[Stage, str]:
         new = [stage for stage in dict.fromkeys([*shared, *own]) if stage not in stages]
         return stages | {stage: f"fused_{number}" for number, stage in enumerate(new)}
 
-    on_cpu = with_shortcuts(s for each in shortcuts for s in (*each.stages, each.whole))
+    on_cpu = with_shortcuts(s for each in shortcuts for s in (each.fused, each.whole))
     on_cuda = with_shortcuts(each.in_parts for each in shortcuts if each.in_parts)
     return Plan(op, paths, stages, on_cpu, on_cuda)
 
@@ -35,5 +37,12 @@ def plan_op(op: Op) -> Plan:
 def _plan_path(op: Op, path: Path) -> PlannedPath:
     *_, (_, draft) = drafts(op, path)
     forward = plan_program(draft.forward, path.writes, op.shapes, draft.names)
-    backward = plan_program(draft.backward, (), op.shapes, draft.names)
+    positions = tuple(
+        (saved.name, saved.value.over)
+        for saved in draft.gradients.statistics
+        if isinstance(saved.value, Reduce) and saved.value.fold.locates
+        if saved.value.field == saved.value.fold.result
+    )
+    shapes = replace(op.shapes, positions=positions)
+    backward = plan_program(draft.backward, (), shapes, draft.names)
     return PlannedPath(path, draft.gradients, forward, backward)

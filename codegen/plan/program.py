@@ -7,11 +7,14 @@ from dataclasses import replace
 
 from codegen.formula.op import Shapes
 from codegen.ir import build
-from codegen.ir.graph import NO_AXES, Names, Node, rewrite, walk
+from codegen.ir.folds import AMAX
+from codegen.ir.graph import NO_AXES, Names, Node, find, rewrite, walk
+from codegen.ir.kernel_nodes import free_counters
 from codegen.ir.nodes import Check, Const, IsSeparate, Tensor
 from codegen.ir.structural import Produced
 from codegen.ops.access import Gather
-from codegen.passes.draft import Store, roots_of
+from codegen.ops.reduce import over_any
+from codegen.passes.draft import Store, roots_of, with_roots
 from codegen.plan import fusion
 from codegen.plan.grouping import Group, Grouping, visible
 from codegen.plan.model import Program, Shortcut, Stage, Temporary
@@ -35,10 +38,10 @@ class _Planner:
         shapes: Shapes,
         names: Names,
     ) -> None:
-        self.stores, self.written = stores, written
-        self.shapes, self.names = shapes, names
-        self.grouping = Grouping(stores)
+        self.written, self.shapes, self.names = written, shapes, names
         self.temporaries: list[Temporary] = []
+        self.stores = self._checking_first(stores)
+        self.grouping = Grouping(self.stores)
         self.in_memory: dict[Node, Tensor] = {}
 
     def plan(self) -> Program:
@@ -52,6 +55,34 @@ class _Planner:
         safe = len(stages) == 1 and self._overwrites_safely(groups[0], stages[0])
         shortcut = self._shortcut(dict(zip(groups, stages, strict=True)), guards)
         return Program(tuple(stages), tuple(self.temporaries), safe, shortcut)
+
+    def _checking_first(self, stores: list[Store]) -> list[Store]:
+        """Checks the few indices of a large write in a stage of their own.
+
+        The write then cannot fail midway, and needs no temporary.
+        """
+        writes = [store for store in stores if store.target in self.written]
+        found = [n for n in find(Check, roots_of(writes)) if not n.uniform]
+        free = free_counters(found)
+        if not found or not all(
+            not free[check]
+            and not find(Produced, [check])  # type: ignore[type-abstract]
+            and any(check.axes < store.space for store in writes)
+            for check in found
+        ):
+            return stores
+        checking = []
+        for check in found:
+            largest = over_any(AMAX, check, self.shapes.ordered(check.axes))
+            checking.append(Store(self._temporary(largest).name, (), largest))
+
+        def rule(node: Node, args: tuple[Node, ...]) -> Node:
+            return args[0] if node in found else node.with_args(args)
+
+        return [
+            *checking,
+            *with_roots(stores, rewrite(roots_of(stores), rule, self.names)),
+        ]
 
     def _overwrites_safely(self, group: Group, stage: Stage) -> bool:
         """Whether each element is read before it is stored, and nothing fails midway."""
@@ -91,10 +122,10 @@ class _Planner:
             }
             stage = self._stage(across, build.TRUE, of_parts)
             in_parts = replace(stage, over_parts=True)
-        chosen = (fused if g is along else stages[g] for g in stages if g is not across)
         return Shortcut(
             fusion.worthwhile(along, across, guards),
-            tuple(chosen),
+            stages[along],
+            stages[across],
             fused,
             self._stage(whole, build.TRUE, sums),
             in_parts,

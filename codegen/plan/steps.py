@@ -34,14 +34,15 @@ def build_stage(group: Group, guard: Node, shapes: Shapes, names: Names) -> Stag
         return _StageBuilder(effects, uniforms).build(guard)
 
     stage = built(group)
-    # A row that is visited again must stay in the cache anyway.
-    gains = len(stage.passes) > 1 or any(s.fold and s.fold.costly for s in stage.slots)
-    split = in_simple_folds(group, names) if gains else None
+    split = in_simple_folds(group, names)
     if split is None:
         return stage
-    in_cache = built(split)
+    simple = built(split)
     return replace(
-        stage, operands=in_cache.operands, uniforms=in_cache.uniforms, in_cache=in_cache
+        stage,
+        operands=simple.operands,
+        uniforms=simple.uniforms,
+        in_simple_folds=simple,
     )
 
 
@@ -73,7 +74,7 @@ class _StageBuilder:
             rows.append(self._keeps(step))
             finished.append(tuple(map(self._explicit, step)))
         rows.append(tuple(map(self._explicit, last_row)))
-        order = group.order
+        order, tensors = group.order, {each.tensor for each in self.effects.operands}
         return Stage(
             group.kind,
             self.shapes.ordered(self.kept),
@@ -88,6 +89,7 @@ class _StageBuilder:
             repeats,
             in_order=order is not None,
             reverse=group.reverse,
+            positions=tuple(p for p in self.shapes.positions if p[0] in tensors),
         )
 
     def _repeats(
@@ -95,13 +97,14 @@ class _StageBuilder:
     ) -> tuple[Repeat, ...]:
         values = [value for step in passes for e in step for value in e.values]
         inner = set(filter(self._per_element, walk(values, self._per_element)))
-        found = []
+        found: list[Repeat] = []
         for node in walk([*values, *(v for effect in last_row for v in effect.values)]):
             if isinstance(node, Loop):
                 space = self.kept | self.group.looped if node in inner else self.kept
                 along = (a for a in space - node.axes if not self.shapes.axes[a].fixed)
-                (axis,) = node.args[1].args[0].looks_along
-                found.append(Repeat(node.fold, axis, frozenset(along)))
+                axes = frozenset(along)
+                count = node.args[1].args[0]
+                found += (Repeat(node.fold, axis, axes) for axis in count.looks_along)
         return tuple(dict.fromkeys(repeat for repeat in found if repeat.along))
 
     def _per_row(self, node: Node) -> bool:
@@ -162,11 +165,17 @@ class _StageBuilder:
                     and self._per_element(node)
                     and not self.free[node]
                 ):
-                    if costs.cost(node, self._per_element) >= costs.EXPENSIVE:
+                    if self._is_expensive(node):
                         computed.setdefault(node, len(result))
             result.append(effects)
         self.free = free_counters(v for step in result for e in step for v in e.values)
         return result
+
+    def _is_expensive(self, node: Node) -> bool:
+        gathers = (n for n in walk([node], self._per_element) if isinstance(n, Gather))
+        indices = (index for gather in gathers for index in gather.args[1:])
+        is_scattered = any(map(self._per_element, indices))
+        return is_scattered or costs.cost(node, self._per_element) >= costs.EXPENSIVE
 
     def _keeps(self, step: Sequence[Effect]) -> Step:
         """The row step before a pass: it leaves in slots what the pass needs."""

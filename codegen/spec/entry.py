@@ -10,7 +10,7 @@ from typing import NamedTuple
 from codegen.errors import Text, nearest, suggestion
 from codegen.spec import keys
 from codegen.spec.expressions import code_only, read_formula, read_reference
-from codegen.spec.model import Check, Declaration, Entry, Signature
+from codegen.spec.model import Axis, Check, Declaration, Entry, Signature
 from codegen.spec.nodes import (
     List,
     Map,
@@ -45,6 +45,7 @@ from codegen.spec.tensors import (
     axes_by_name,
     class_of,
     kind_of,
+    read_axes,
     read_tensors,
 )
 from runtime.dtypes import DTYPES
@@ -117,7 +118,10 @@ def read_entry(node: Node, directory: Path, report: Report) -> Reading | None:
     if signature is None:
         return None
 
-    backward = _backward(fields.take("backward"), signature, tensors, report)
+    mistakes_before = len(report.mistakes)
+    axes = read_axes(fields.take("axes"), signature, tensors, report)
+    tensors_are_complete &= len(report.mistakes) == mistakes_before
+    backward = _backward(fields.take("backward"), signature, tensors, axes, report)
     samples = read_samples(
         fields.take("samples"), signature, tensors, tensors_are_complete, report
     )
@@ -128,6 +132,7 @@ def read_entry(node: Node, directory: Path, report: Report) -> Reading | None:
         signature=signature,
         doc=doc,
         tensors=tensors,
+        axes=axes,
         checks=checks,
         compute=compute,
         backward=backward,
@@ -269,7 +274,11 @@ def _split(check: Node) -> tuple[Node, Node]:
 
 
 def _backward(
-    node: Node, signature: Signature, tensors: Mapping[str, Declaration], report: Report
+    node: Node,
+    signature: Signature,
+    tensors: Mapping[str, Declaration],
+    axes: tuple[Axis, ...],
+    report: Report,
 ) -> dict[str, Text]:
     pairs = report.pairs(node, "lines such as `x: grad * 2`")
     formulas = {}
@@ -283,7 +292,10 @@ def _backward(
         if len(signature.results) > 1:
             gradients.update(f"grad_{result.value}" for result in signature.results)
         names = [argument.name for argument in signature.arguments]
-        names += [*signature.results, *(a.name for a in axes_by_name(tensors).values())]
+        names += [
+            *signature.results,
+            *(a.name for a in axes_by_name(tensors, axes).values()),
+        ]
         for name in names:
             if name.value in gradients:
                 message = "is the incoming gradient in `backward`; choose another name"

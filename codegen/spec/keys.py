@@ -46,6 +46,10 @@ KEYS: dict[str, Key] = {
             }
         ),
     ),
+    "axes": Key(
+        "Axes that no argument has, each with its size, as in `W: size`.",
+        _mapping_to(_TEXT),
+    ),
     "checks": Key(
         "Conditions on sizes and scalars: `condition` or `condition: message`.",
         _list_of({"anyOf": [_TEXT, _mapping_to(_TEXT)]}),

@@ -12,16 +12,23 @@ from codegen.errors import Text
 ArgumentType = Literal[
     "Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "int[]"
 ]
+UNIT = "`1`"
 Value = None | bool | int | float | str | tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Axis:
-    """`N`, `N?` or `N=size`."""
+    """`N`, `N?`, `N|1` or `N=size`. A bare `1` is an axis of that size with a hidden name."""
 
     name: Text
     optional: bool = False
     size: Text | None = None
+    broadcasts: bool = False
+
+
+def is_unit(axis: str) -> bool:
+    """Whether it is the hidden name of a bare `1`."""
+    return axis.startswith(UNIT)
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,8 @@ class Entry:
     signature: Signature
     doc: str
     tensors: Mapping[str, Declaration]
+    # Those of the `axes` key. Each has a size.
+    axes: tuple[Axis, ...]
     checks: tuple[Check, ...]
     compute: Text | None
     backward: Mapping[str, Text]

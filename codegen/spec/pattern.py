@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from codegen import limits
 from codegen.errors import Text, suggestion
 from codegen.spec.cursor import Cursor
 from codegen.spec.expressions import check_characters
-from codegen.spec.model import Axis, Declaration, Dots, Group, Pattern, Star
+from codegen.spec.model import (
+    UNIT,
+    Axis,
+    Declaration,
+    Dots,
+    Group,
+    Pattern,
+    Star,
+    is_unit,
+)
 from codegen.spec.names import check_name
 from codegen.spec.source import Refusal, quote, strip
 from runtime.dtypes import DTYPES, FAMILIES
@@ -25,6 +35,7 @@ _OTHER_SPELLINGS = {
     "long": "int64",
     "Tensor": "float",
 }
+_BARE_ONE = re.compile(r"\s*1\s*[],]")
 _DELIMITER = re.compile(r"[][(),]")
 
 
@@ -58,7 +69,8 @@ def _pattern(cursor: Cursor) -> Pattern:
     open_ended: Text | None = None
     while not cursor.take("]"):
         start = cursor.at
-        parts.append(_part(cursor))
+        is_one = _BARE_ONE.match(cursor.text.value, cursor.at)
+        parts.append(_unit(cursor, parts) if is_one else _part(cursor))
         if isinstance(parts[-1], Star | Dots):
             if open_ended:
                 raise Refusal(
@@ -90,6 +102,12 @@ def _pattern(cursor: Cursor) -> Pattern:
     return tuple(parts)
 
 
+def _unit(cursor: Cursor, before: Sequence[Axis | Group | Star | Dots]) -> Axis:
+    one = cursor.word("1")
+    count = sum(is_unit(part.name.value) for part in named_parts(tuple(before)))
+    return Axis(replace(one, value=UNIT + f" #{count + 1}" * (count > 0)), size=one)
+
+
 def _part(cursor: Cursor) -> Axis | Group | Star | Dots:
     if cursor.take("..."):
         return Dots()
@@ -102,6 +120,8 @@ def _part(cursor: Cursor) -> Axis | Group | Star | Dots:
         axis = _axis(cursor, "an axis name (a group holds only single axes)")
         if axis.optional:
             raise Refusal(axis.name, "an axis inside a group cannot be optional")
+        if axis.broadcasts:
+            raise Refusal(axis.name, "an axis inside a group cannot broadcast")
         axes.append(axis)
         if not cursor.sees(")"):
             cursor.expect(",", "`,` or `)`")
@@ -121,6 +141,11 @@ def _axis_name(cursor: Cursor, expected: str) -> Text:
 
 def _axis(cursor: Cursor, expected: str) -> Axis:
     name = _axis_name(cursor, expected)
+    if cursor.take("|"):
+        cursor.expect("1", "`1`, as in `B|1`")
+        if cursor.sees("=") or cursor.sees("?"):
+            raise cursor.unexpected("`,` or `]` (give it a size under `axes`)")
+        return Axis(name, broadcasts=True)
     optional = cursor.take("?")
     if any(map(cursor.sees, "+-*/")):
         raise cursor.unexpected("`,` or `]` (a computed size needs a name: `O=N+1`)")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from codegen import limits
 from codegen.errors import Text, suggestion
+from codegen.spec.expressions import read_formula
 from codegen.spec.model import Argument, Axis, Declaration, Signature, Star
+from codegen.spec.names import check_name
 from codegen.spec.nodes import List, Node, as_scalar
 from codegen.spec.pattern import named_parts, parse_declaration
 from codegen.spec.report import Report
@@ -37,12 +39,35 @@ def arguments_by_name(signature: Signature) -> dict[str, Argument]:
     return {argument.name.value: argument for argument in signature.arguments}
 
 
-def axes_by_name(tensors: Mapping[str, Declaration]) -> dict[str, Axis | Star]:
-    return {
-        part.name.value: part
-        for declaration in tensors.values()
-        for part in named_parts(declaration.pattern)
-    }
+def read_axes(
+    node: Node, signature: Signature, tensors: Mapping[str, Declaration], report: Report
+) -> tuple[Axis, ...]:
+    axes, known = list[Axis](), axes_by_name(tensors)
+    taken = {*arguments_by_name(signature), *(r.value for r in signature.results)}
+    for name, value in report.pairs(node, "lines such as `W: size`"):
+        with report.attempt():
+            check_name(name, "an axis")
+            other = known.get(name.value)
+            if name.value in taken:
+                message = "has the name of an argument or a result; rename one"
+                raise Refusal(name, f"axis `{name.value}` {message}")
+            if isinstance(other, Star) or (other and other.optional):
+                message = "may have any number of dimensions, so it cannot have a size"
+                raise Refusal(name, f"`{name.value}` {message}")
+            if (
+                len({*known, *(axis.name.value for axis in axes), name.value})
+                > limits.AXES
+            ):
+                raise Refusal(name, f"an op has a limit of {limits.AXES} axes")
+            axes.append(Axis(name, size=strip(read_formula(value, "a size"))))
+    return tuple(axes)
+
+
+def axes_by_name(
+    tensors: Mapping[str, Declaration], others: Iterable[Axis] = ()
+) -> dict[str, Axis | Star]:
+    parts = (part for each in tensors.values() for part in named_parts(each.pattern))
+    return {part.name.value: part for part in (*others, *parts)}
 
 
 def class_of(name: str, tensors: Mapping[str, Declaration]) -> str:
@@ -86,6 +111,10 @@ def _check_together(
         for part in named_parts(declaration.pattern):
             name = part.name.value
             first = first_uses.setdefault(name, part)
+            is_read = tensor in arguments and not arguments[tensor].written
+            if isinstance(part, Axis) and part.broadcasts and not is_read:
+                message = f"`{tensor}` is written, so `{name}` cannot broadcast in it"
+                report.add(part.name, f"{message}; leave out `|1`")
             if type(first) is not type(part):
                 report.add(
                     part.name,

@@ -86,10 +86,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -131,10 +131,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -200,10 +200,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -307,13 +307,15 @@ void forward_1(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_running_mean.prefetch(line, i, 2);
-                next_running_var.prefetch(line, i, 2);
-                next_temporary_0.prefetch(line, i, 2);
-                next_temporary_1.prefetch(line, i, 2);
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_running_mean.prefetch(line, i, 4);
+                next_running_var.prefetch(line, i, 4);
+                next_temporary_0.prefetch(line, i, 4);
+                next_temporary_1.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {
@@ -376,10 +378,10 @@ void forward_2(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -421,10 +423,10 @@ void forward_2(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -490,10 +492,10 @@ void forward_2(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -582,10 +584,10 @@ void forward_3(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
@@ -658,10 +660,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_input.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
                 next_grad_out.prefetch(line, i, 4);
@@ -732,10 +734,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_input.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
                 next_grad_out.prefetch(line, i, 4);
@@ -842,10 +844,10 @@ void backward_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_input.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
                 next_grad_out.prefetch(line, i, 4);
@@ -857,14 +859,14 @@ void backward_1(const Launch& launch) {
               next_input.prefetch(line, i, 1);
               next_grad_out.prefetch(line, i, 1);
             }
-            sum_slot.add(tile, line, sum.merged());
-            sum_slot_2.add(tile, line, sum_2.merged());
+            if (grad_weight_tensor.present()) sum_slot.add(tile, line, sum.merged());
+            if (grad_bias_tensor.present()) sum_slot_2.add(tile, line, sum_2.merged());
           }
           grad_input_tile.flush();
         }
       });
-      sum_slot.finish(panel);
-      sum_slot_2.finish(panel);
+      if (grad_weight_tensor.present()) sum_slot.finish(panel);
+      if (grad_bias_tensor.present()) sum_slot_2.finish(panel);
       for (const Rows rows : panel) {
         const bool has_grad_weight = grad_weight_tensor.present();
         const Bool flag = launch.uniforms[4].integer != 0;

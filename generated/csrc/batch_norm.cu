@@ -171,6 +171,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     moments.add(moments_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      input_packs.edge = input.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -191,7 +197,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      input_packs.edge = input.load(at);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
       pass_0(at, input_packs.edge);
     }
   }
@@ -357,6 +363,15 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     new_running_mean.store(at, new_running_mean_pack);
     new_running_var.store(at, new_running_var_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      temporary_0_packs.edge = temporary_0.load(at);
+      running_mean_packs.edge = running_mean.load(at);
+      temporary_1_packs.edge = temporary_1.load(at);
+      running_var_packs.edge = running_var.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -381,10 +396,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      temporary_0_packs.edge = temporary_0.load(at);
-      running_mean_packs.edge = running_mean.load(at);
-      temporary_1_packs.edge = temporary_1.load(at);
-      running_var_packs.edge = running_var.load(at);
+      if (!tile.holds_edges()) temporary_0_packs.edge = temporary_0.load(at);
+      if (!tile.holds_edges()) running_mean_packs.edge = running_mean.load(at);
+      if (!tile.holds_edges()) temporary_1_packs.edge = temporary_1.load(at);
+      if (!tile.holds_edges()) running_var_packs.edge = running_var.load(at);
       pass_0(at, temporary_0_packs.edge, running_mean_packs.edge, temporary_1_packs.edge,
              running_var_packs.edge);
     }
@@ -475,6 +490,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     moments.add(moments_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      input_packs.edge = input.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -495,7 +516,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      input_packs.edge = input.load(at);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
       pass_0(at, input_packs.edge);
     }
   }
@@ -659,6 +680,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     out.store(at, out_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      input_packs.edge = input.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -679,7 +706,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      input_packs.edge = input.load(at);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
       pass_0(at, input_packs.edge);
     }
   }
@@ -777,6 +804,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
                             sum.add(sum_terms);
                             sum_2.add(sum_2_terms);
                           };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      input_packs.edge = input.load(at);
+      grad_out_packs.edge = grad_out.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -798,8 +832,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      input_packs.edge = input.load(at);
-      grad_out_packs.edge = grad_out.load(at);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
+      if (!tile.holds_edges()) grad_out_packs.edge = grad_out.load(at);
       pass_0(at, input_packs.edge, grad_out_packs.edge);
     }
   }
@@ -989,6 +1023,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     sum_2.add(sum_2_terms);
     if (has_grad_input) grad_input.store(at, grad_input_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      input_packs.edge = input.load(at);
+      grad_out_packs.edge = grad_out.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -1010,8 +1051,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      input_packs.edge = input.load(at);
-      grad_out_packs.edge = grad_out.load(at);
+      if (!tile.holds_edges()) input_packs.edge = input.load(at);
+      if (!tile.holds_edges()) grad_out_packs.edge = grad_out.load(at);
       pass_0(at, input_packs.edge, grad_out_packs.edge);
     }
   }

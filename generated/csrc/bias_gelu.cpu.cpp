@@ -74,11 +74,13 @@ void forward_0(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_result.prefetch(line, i, 2);
-                next_self.prefetch(line, i, 2);
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_result.prefetch(line, i, 4);
+                next_self.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {
@@ -155,8 +157,8 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
+                element(Whole{i, 0, 2});
+                element(Whole{i + 1, 1, 2});
                 next_grad_self.prefetch(line, i, 2);
                 next_self.prefetch(line, i, 2);
                 next_grad_result.prefetch(line, i, 2);
@@ -168,12 +170,12 @@ void backward_0(const Launch& launch) {
               next_self.prefetch(line, i, 1);
               next_grad_result.prefetch(line, i, 1);
             }
-            sum_slot.add(tile, line, sum_5.merged());
+            if (grad_bias_tensor.present()) sum_slot.add(tile, line, sum_5.merged());
           }
           grad_self_tile.flush();
         }
       });
-      sum_slot.finish(panel);
+      if (grad_bias_tensor.present()) sum_slot.finish(panel);
       for (const Rows rows : panel) {
         const bool has_grad_bias = grad_bias_tensor.present();
         const Sum<Float> sum = sum_slot[rows];

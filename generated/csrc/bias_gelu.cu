@@ -85,6 +85,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     result.store(at, result_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -105,7 +111,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -203,6 +209,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     sum.add(sum_terms);
     if (has_grad_self) grad_self.store(at, grad_self_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+      grad_result_packs.edge = grad_result.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -224,8 +237,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
-      grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
       pass_0(at, self_packs.edge, grad_result_packs.edge);
     }
   }

@@ -3,7 +3,7 @@
 // opmill::cross_entropy(Tensor logits, Tensor target, int ignore_index=-100) -> Tensor
 //
 // The CPU kernels. opmill/cpu/nest.h says what panels and tiles are.
-#include "opmill/cpu/kernels.h"
+#include "opmill/cpu/blocked.h"
 
 namespace opmill::kernels {
 
@@ -96,9 +96,81 @@ struct IntSum {
   OPMILL_INLINE Int result() const { return total; }
 };
 
+// forward_0, blocked, lanes along [B], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void forward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key,
+                                  {.inner = 1, .cost = 17, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const bool flag = launch.uniforms[0].integer != 0;
+    const bool has_saved_1 = !shape[0].absent;
+    const bool has_saved_2 = !shape[1].absent;
+    while (tile.next()) {
+      blocked::Direct<Float, shape[4], Use{.loads = true, .length = shape.size(2)}, 2> logits_tile(
+          tile, 4);
+      blocked::Direct<Float, shape[0], Use{.loads = false}> saved_1_tile(tile, 0);
+      blocked::Direct<Float, shape[1], Use{.loads = false}> saved_2_tile(tile, 1);
+      blocked::Direct<Float, shape[2], Use{.loads = false}> temporary_0_tile(tile, 2);
+      blocked::Direct<Float, shape[3], Use{.loads = false}> temporary_1_tile(tile, 3);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Amax<Float>, kJam> amax_fold;
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t v) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float logits = logits_tile.load(block[u], v);
+                amax_fold[u].add(logits);
+              }
+            });
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Bool condition[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              condition[u] = math::isinf(amax_fold[u].result());
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t v_2) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float logits_2 = logits_tile.load(block[u], v_2);
+                const Float exp = math::exp(logits_2 - amax_fold[u].result());
+                sum_fold[u].add(exp);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float chosen =
+                  math::where(condition[u], math::exp(amax_fold[u].result()), sum_fold[u].result());
+              const Float chosen_2 =
+                  math::where(math::bitwise_and(condition[u], Bool(flag)), Float(kNan), chosen);
+              if (has_saved_1) saved_1_tile.store(block[u], chosen_2);
+              if (has_saved_2) saved_2_tile.store(block[u], amax_fold[u].result());
+              temporary_0_tile.store(block[u], amax_fold[u].result());
+              temporary_1_tile.store(block[u], chosen);
+            }
+          });
+      if (has_saved_1) saved_1_tile.flush(tile);
+      if (has_saved_2) saved_2_tile.flush(tile);
+      temporary_0_tile.flush(tile);
+      temporary_1_tile.flush(tile);
+    }
+  });
+}
+
 // forward_0 reduces [V] for each of [B].
 template <class Instance>
-void forward_0(const Launch& launch) {
+void forward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -130,10 +202,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_logits.prefetch(line, i, 4);
               }
             }
@@ -163,10 +235,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_logits.prefetch(line, i, 4);
               }
             }
@@ -202,11 +274,21 @@ void forward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void forward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    forward_0_blocked_1<Instance>(launch);
+  } else {
+    forward_0_by_rows<Instance>(launch);
+  }
+}
+
 // forward_1 reduces [B].
 template <class Instance>
 void forward_1(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {Instance::key,
                                     {.lanes = Lanes::Innermost, .passes = 1, .cost = 37}};
   const Nest nest(launch, layout);
@@ -254,13 +336,13 @@ void forward_1(const Launch& launch) {
                                                  Float(kNan), temporary_1);
               const Float loss = -(logits - temporary_0 - math::log(chosen_2));
               sum.add(i, math::where(counted, loss, Float(0.0)));
-              sum_2.add(i, math::convert<int64_t>(counted));
+              sum_2.add(i, Int(math::where(counted, Small(1), Small(0))));
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
+                element(Whole{i, 0, 2});
+                element(Whole{i + 1, 1, 2});
                 next_target.prefetch(line, i, 2);
                 next_temporary_0.prefetch(line, i, 2);
                 next_temporary_1.prefetch(line, i, 2);
@@ -298,6 +380,7 @@ template <class Instance>
 void backward_0(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {
       Instance::key, {.lanes = Lanes::Innermost, .passes = 1, .cost = 21, .pointwise = true}};
   const Nest nest(launch, layout);
@@ -309,7 +392,7 @@ void backward_0(const Launch& launch) {
   const Tensor<Float, layout[4]> saved_1_tensor{launch.operands[4]};
   const Tensor<Float, layout[5]> saved_2_tensor{launch.operands[5]};
   const Tensor<Float, layout[6]> logits_tensor{launch.operands[6]};
-  const Tensor<Int, layout[7]> position_tensor{launch.operands[7]};
+  const Tensor<Small, layout[7]> position_tensor{launch.operands[7]};
 
   share_rows(nest, [&](Panel& panel) {
     const Slot<Float> div_slot(panel);
@@ -357,11 +440,13 @@ void backward_0(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_grad_logits.prefetch(line, i, 2);
-                next_logits.prefetch(line, i, 2);
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_grad_logits.prefetch(line, i, 4);
+                next_logits.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {

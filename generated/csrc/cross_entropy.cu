@@ -159,6 +159,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     exp_sum.add(exp_sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      logits_packs.edge = logits.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -179,7 +185,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      logits_packs.edge = logits.load(at);
+      if (!tile.holds_edges()) logits_packs.edge = logits.load(at);
       pass_0(at, logits_packs.edge);
     }
   }
@@ -292,6 +298,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     sum.add(sum_terms);
     sum_2.add(sum_2_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      target_packs.edge = target.load(at);
+      temporary_0_packs.edge = temporary_0.load(at);
+      temporary_1_packs.edge = temporary_1.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -314,9 +328,9 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      target_packs.edge = target.load(at);
-      temporary_0_packs.edge = temporary_0.load(at);
-      temporary_1_packs.edge = temporary_1.load(at);
+      if (!tile.holds_edges()) target_packs.edge = target.load(at);
+      if (!tile.holds_edges()) temporary_0_packs.edge = temporary_0.load(at);
+      if (!tile.holds_edges()) temporary_1_packs.edge = temporary_1.load(at);
       pass_0(at, target_packs.edge, temporary_0_packs.edge, temporary_1_packs.edge);
     }
   }
@@ -434,6 +448,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     if (has_grad_logits) grad_logits.store(at, grad_logits_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      logits_packs.edge = logits.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -454,7 +474,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      logits_packs.edge = logits.load(at);
+      if (!tile.holds_edges()) logits_packs.edge = logits.load(at);
       pass_0(at, logits_packs.edge);
     }
   }

@@ -71,6 +71,8 @@ void run(Call& call, int64_t ignore_index) {
         .uniforms = {{.integer = math::convert<Real>(V.size) > Float(0.0)},
                      {.integer = saved_1.present},
                      {.integer = saved_2.present}},
+        .blockings =
+            {{.lanes = B.dims, .inner = {V.dims}, .keyed = V.dims, .longest = 16, .narrowest = 8}},
     });
     call.launch({
         .number = 1,  // forward_1

@@ -4,7 +4,7 @@
 // Tensor
 //
 // The CPU kernels. opmill/cpu/nest.h says what panels and tiles are.
-#include "opmill/cpu/kernels.h"
+#include "opmill/cpu/blocked.h"
 
 namespace opmill::kernels {
 
@@ -39,9 +39,121 @@ struct Sum {
   OPMILL_INLINE Float result() const { return total; }
 };
 
+// forward_0, blocked, lanes along [...], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void forward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key,
+                                  {.inner = 1, .cost = 10, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const bool flag = launch.uniforms[0].integer != 0;
+    const Real size_D = Real(launch.uniforms[7].real);
+    const Real constant = Real(launch.uniforms[1].real);
+    const Real eps = Real(launch.uniforms[2].real);
+    const bool has_weight = !shape[4].absent;
+    const bool has_bias = !shape[5].absent;
+    const bool has_saved_0 = !shape[1].absent;
+    const bool has_saved_1 = !shape[2].absent;
+    while (tile.next()) {
+      blocked::Direct<Float, shape[3], Use{.loads = true, .length = shape.size(2)}, 2> self_tile(
+          tile, 3);
+      blocked::Scalars<Float, shape[4], 2> weight_tile(tile, 4);
+      blocked::Scalars<Float, shape[5], 2> bias_tile(tile, 5);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2> result_tile(
+          tile, 0);
+      blocked::Direct<Float, shape[1], Use{.loads = false}> saved_0_tile(tile, 1);
+      blocked::Direct<Float, shape[2], Use{.loads = false}> saved_1_tile(tile, 2);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self = self_tile.load(block[u], d);
+                sum_fold[u].add(self);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            Folds<Sum<Float>, kJam> sum_fold_2;
+            Carried<Float, kJam> sum_fold_2_rest;
+            Folds<Sum<Float>, kJam> sum_fold_3;
+            Carried<Float, kJam> sum_fold_3_rest;
+            int64_t terms_2 = 0;
+            Float quotient[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              quotient[u] = sum_fold[u].result() / Float(size_D);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d_2) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile.load(block[u], d_2);
+                const Float difference = self_2 - quotient[u];
+                sum_fold_2[u].add(difference);
+                const Float product = difference * difference;
+                sum_fold_3[u].add(product);
+              }
+              ++terms_2;
+              sum_fold_2_rest.take(sum_fold_2, terms_2);
+              sum_fold_3_rest.take(sum_fold_3, terms_2);
+            });
+            sum_fold_2_rest.give_back(sum_fold_2, terms_2);
+            sum_fold_3_rest.give_back(sum_fold_3, terms_2);
+            Float chosen_2[kJam];
+            Float invstd[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float quotient_2 = sum_fold_2[u].result() / Float(size_D);
+              const Bool condition =
+                  sum_fold_3[u].result() <= Float(size_D) * quotient[u] * quotient[u];
+              const Float chosen = math::where(
+                  math::bitwise_and(math::isfinite(quotient_2), condition), quotient_2, Float(0.0));
+              chosen_2[u] = math::where(Bool(flag), quotient[u] + chosen, Float(kNan));
+              const Float maximum = math::maximum(
+                  sum_fold_3[u].result() - sum_fold_2[u].result() * chosen, Float(0.0));
+              const Float chosen_3 =
+                  math::where(math::isinf(sum_fold_3[u].result()), sum_fold_3[u].result(), maximum);
+              invstd[u] = math::rsqrt(chosen_3 / Float(constant) + Float(eps));
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d_3) OPMILL_INLINE_LAMBDA {
+              const Real weight = weight_tile.load(d_3);
+              const Real chosen_4 = math::where(has_weight, weight, Real(1.0));
+              const Real bias = bias_tile.load(d_3);
+              const Real chosen_5 = math::where(has_bias, bias, Real(0.0));
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_3 = self_tile.load(block[u], d_3);
+                const Float sum =
+                    (self_3 - chosen_2[u]) * invstd[u] * Float(chosen_4) + Float(chosen_5);
+                result_tile.store(block[u], sum, d_3);
+              }
+            });
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              if (has_saved_0) saved_0_tile.store(block[u], chosen_2[u]);
+              if (has_saved_1) saved_1_tile.store(block[u], invstd[u]);
+            }
+          });
+      result_tile.flush(tile);
+      if (has_saved_0) saved_0_tile.flush(tile);
+      if (has_saved_1) saved_1_tile.flush(tile);
+    }
+  });
+}
+
 // forward_0 reduces [D] for each of [...].
 template <class Instance>
-void forward_0(const Launch& launch) {
+void forward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -79,10 +191,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -123,10 +235,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -191,10 +303,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -224,9 +336,110 @@ void forward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void forward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    forward_0_blocked_1<Instance>(launch);
+  } else {
+    forward_0_by_rows<Instance>(launch);
+  }
+}
+
+// backward_0, blocked, lanes along [...], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void backward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key,
+                                  {.inner = 1, .cost = 12, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const bool has_weight = !shape[2].absent;
+    const Real constant = Real(launch.uniforms[1].real);
+    const bool flag = launch.uniforms[2].integer != 0;
+    const Real size_D = Real(launch.uniforms[3].real);
+    const bool has_grad_self = !shape[0].absent;
+    while (tile.next()) {
+      blocked::Direct<Float, shape[3], Use{.loads = true, .length = shape.size(2)}, 2>
+          grad_result_tile(tile, 3);
+      blocked::Scalars<Float, shape[2], 2> weight_tile(tile, 2);
+      blocked::Direct<Float, shape[4], Use{.loads = true, .length = shape.size(2)}, 2> self_tile(
+          tile, 4);
+      blocked::Direct<Float, shape[1], Use{.loads = true}> saved_0_tile(tile, 1);
+      blocked::Direct<Float, shape[5], Use{.loads = true}> saved_1_tile(tile, 5);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2>
+          grad_self_tile(tile, 0);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            Folds<Sum<Float>, kJam> sum_fold_2;
+            Carried<Float, kJam> sum_fold_2_rest;
+            int64_t terms = 0;
+            Float saved_0[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              saved_0[u] = saved_0_tile.load(block[u]);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d_2) OPMILL_INLINE_LAMBDA {
+              const Real weight = weight_tile.load(d_2);
+              const Real chosen = math::where(has_weight, weight, Real(1.0));
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float grad_result = grad_result_tile.load(block[u], d_2);
+                const Float product = grad_result * Float(chosen);
+                const Float self = self_tile.load(block[u], d_2);
+                const Float difference = self - saved_0[u];
+                const Float product_2 = product * difference;
+                sum_fold[u].add(product_2);
+                sum_fold_2[u].add(product);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+              sum_fold_2_rest.take(sum_fold_2, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            sum_fold_2_rest.give_back(sum_fold_2, terms);
+            Float quotient[kJam];
+            Float invstd[kJam];
+            Float quotient_2[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              invstd[u] = saved_1_tile.load(block[u]);
+              const Float product_3 =
+                  Float(-0.5) * sum_fold[u].result() * (invstd[u] * invstd[u] * invstd[u]);
+              quotient[u] = product_3 / Float(constant);
+              const Float chosen_3 =
+                  math::where(Bool(flag), -(sum_fold_2[u].result() * invstd[u]), Float(0.0));
+              quotient_2[u] = chosen_3 / Float(size_D);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d) OPMILL_INLINE_LAMBDA {
+              const Real weight_2 = weight_tile.load(d);
+              const Real chosen_2 = math::where(has_weight, weight_2, Real(1.0));
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile.load(block[u], d);
+                const Float difference_2 = self_2 - saved_0[u];
+                const Float product_4 = quotient[u] * difference_2;
+                const Float grad_result_2 = grad_result_tile.load(block[u], d);
+                const Float product_5 = grad_result_2 * Float(chosen_2);
+                const Float sum = product_4 + product_4 + product_5 * invstd[u] + quotient_2[u];
+                if (has_grad_self) grad_self_tile.store(block[u], sum, d);
+              }
+            });
+          });
+      if (has_grad_self) grad_self_tile.flush(tile);
+    }
+  });
+}
+
 // backward_0 reduces [D] for each of [...].
 template <class Instance>
-void backward_0(const Launch& launch) {
+void backward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -281,10 +494,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -354,10 +567,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -377,9 +590,91 @@ void backward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void backward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_0_blocked_1<Instance>(launch);
+  } else {
+    backward_0_by_rows<Instance>(launch);
+  }
+}
+
+// backward_1, blocked, lanes along [...], 2 tables a tile, 4 vectors at once.
+template <class Instance>
+void backward_1_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {
+      Instance::key,
+      {.inner = 1, .cost = 5, .vectors = 4, .lines = 1, .totals = 2, .combines_lanes = true}};
+  const Tiling tiling(launch, shape, {},
+                      {{sizeof(ElementOf<Float>), {1}}, {sizeof(ElementOf<Float>), {1}}});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    while (tile.next()) {
+      blocked::Direct<Float, shape[3], Use{.loads = true}> saved_0_tile(tile, 3);
+      blocked::Direct<Float, shape[4], Use{.loads = true}> saved_1_tile(tile, 4);
+      blocked::Direct<Float, shape[5], Use{.loads = true, .length = shape.size(2)}, 2>
+          grad_result_tile(tile, 5);
+      blocked::Direct<Float, shape[2], Use{.loads = true, .length = shape.size(2)}, 2> self_tile(
+          tile, 2);
+      Table<Float, 0, false> shared_table(tile, 0);
+      Table<Float, 0, false> shared_table_2(tile, 1);
+      blocked::Totals totals(tile);
+      for (Columns i(tile.first, tile.end); i.lanes > 0; i.advance()) {
+        const Float saved_0 = saved_0_tile.load(i);
+        shared_table.store(i, saved_0, 0);
+      }
+      for (Columns i(tile.first, tile.end); i.lanes > 0; i.advance()) {
+        const Float saved_1 = saved_1_tile.load(i);
+        shared_table_2.store(i, saved_1, 0);
+      }
+      for (const int64_t d : Range{0, tiling.size[2]}) {
+        Folds<Sum<Float>, 4> sum;
+        Folds<Sum<Float>, 4> sum_2;
+        tile.each_block<shape.vectors()>(
+            [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float grad_result = grad_result_tile.load(block[u], d);
+                const Float self = self_tile.load(block[u], d);
+                const Float shared = shared_table.load(block[u], int64_t(0));
+                const Float shared_2 = shared_table_2.load(block[u], int64_t(0));
+                sum[u].add(math::where(block[u].live(), grad_result * ((self - shared) * shared_2),
+                                       Float(0)));
+                sum_2[u].add(math::where(block[u].live(), grad_result, Float(0)));
+              }
+            });
+        totals.add(0, sum, d);
+        totals.add(1, sum_2, d);
+      }
+    }
+  });
+
+  // Once for each row.
+  const bool has_weight = launch.uniforms[0].integer != 0;
+  const bool has_bias = launch.uniforms[2].integer != 0;
+  const bool has_grad_weight = !shape[0].absent;
+  const bool has_grad_bias = !shape[1].absent;
+  for (blocked::Tile tile(tiling, 0, tiling.first_separate, 0, tiling.separate); tile.next();) {
+    blocked::Scalars<Float, shape[0], 2> grad_weight_tile(tile, 0);
+    blocked::Scalars<Float, shape[1], 2> grad_bias_tile(tile, 1);
+    blocked::Totals totals(tile);
+    for (const int64_t d_2 : Range{0, tiling.size[2]}) {
+      const Real chosen = math::where(has_weight, Real(totals.load(0, d_2)), Real(0.0));
+      if (has_grad_weight) grad_weight_tile.store(chosen, d_2);
+      if (has_grad_bias)
+        grad_bias_tile.store(math::where(has_bias, Real(totals.load(1, d_2)), Real(0.0)), d_2);
+    }
+  }
+}
+
 // backward_1 reduces [...] for each of [D].
 template <class Instance>
-void backward_1(const Launch& launch) {
+void backward_1_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -423,10 +718,10 @@ void backward_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
               }
@@ -436,13 +731,13 @@ void backward_1(const Launch& launch) {
               next_self.prefetch(line, i, 1);
               next_grad_result.prefetch(line, i, 1);
             }
-            sum_slot.add(tile, line, sum.merged());
-            sum_slot_2.add(tile, line, sum_2.merged());
+            if (grad_weight_tensor.present()) sum_slot.add(tile, line, sum.merged());
+            if (grad_bias_tensor.present()) sum_slot_2.add(tile, line, sum_2.merged());
           }
         }
       });
-      sum_slot.finish(panel);
-      sum_slot_2.finish(panel);
+      if (grad_weight_tensor.present()) sum_slot.finish(panel);
+      if (grad_bias_tensor.present()) sum_slot_2.finish(panel);
       for (const Rows rows : panel) {
         const bool has_grad_weight = grad_weight_tensor.present();
         const Bool has_weight = launch.uniforms[0].integer != 0;
@@ -459,6 +754,15 @@ void backward_1(const Launch& launch) {
       }
     }
   });
+}
+
+template <class Instance>
+void backward_1(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_1_blocked_1<Instance>(launch);
+  } else {
+    backward_1_by_rows<Instance>(launch);
+  }
 }
 
 // fused_0 reduces [D] for each of [...].
@@ -522,10 +826,10 @@ void fused_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -600,10 +904,10 @@ void fused_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -675,10 +979,10 @@ void fused_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_weight.prefetch(line, i, 4);
                 next_grad_bias.prefetch(line, i, 4);
                 next_temporary_0.prefetch(line, i, 4);

@@ -163,6 +163,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     moments.add(moments_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -183,7 +189,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -349,6 +355,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     sum.add(sum_terms);
     sum_2.add(sum_2_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      grad_result_packs.edge = grad_result.load(at);
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -370,8 +383,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      grad_result_packs.edge = grad_result.load(at);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, grad_result_packs.edge, self_packs.edge);
     }
   }
@@ -514,6 +527,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     sum.add(sum_terms);
     sum_2.add(sum_2_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+      grad_result_packs.edge = grad_result.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -535,8 +555,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
-      grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
       pass_0(at, self_packs.edge, grad_result_packs.edge);
     }
   }
@@ -640,6 +660,28 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
 
     // Pass 0 gives sum, sum_2.
+    const auto pass_0 = [&]<class At>(const At& at, const auto& grad_result_pack,
+                                      const auto& self_pack) OPMILL_INLINE_LAMBDA {
+      const auto weight_pack = weight.load(at);
+      Float sum_terms[At::kWidth];
+      Float sum_2_terms[At::kWidth];
+#pragma unroll
+      for (int k = 0; k < At::kWidth; ++k) {
+        const Float product =
+            grad_result_pack[k] * math::where(has_weight, weight_pack[k], Float(1.0));
+        sum_terms[k] = product * (self_pack[k] - saved_0_2[k]);
+        sum_2_terms[k] = product;
+      }
+      sum.add(sum_terms);
+      sum_2.add(sum_2_terms);
+    };
+    if constexpr (Tile::kPeeled) {
+      if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+        const auto at = tile.locate_edge(tile.first_edge());
+        grad_result_packs.edge = grad_result.load(at);
+        self_packs.edge = self.load(at);
+      }
+    }
 #pragma unroll 1
     for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -654,19 +696,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
       for (int u = 0; u < Tile::kUnroll; ++u) {
         const Index i = first + u * tile.threads;
         if (i >= tile.end) break;
-        const auto at = tile.locate(i);
-        const auto weight_pack = weight.load(at);
-        Float sum_terms[Tile::kWidth];
-        Float sum_2_terms[Tile::kWidth];
-#pragma unroll
-        for (int k = 0; k < Tile::kWidth; ++k) {
-          const Float product =
-              grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
-          sum_terms[k] = product * (self_packs[u][k] - saved_0_2[k]);
-          sum_2_terms[k] = product;
-        }
-        sum.add(sum_terms);
-        sum_2.add(sum_2_terms);
+        pass_0(tile.locate(i), grad_result_packs[u], self_packs[u]);
+      }
+    }
+    if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+      for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
+        const auto at = tile.locate_edge(i);
+        if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+        if (!tile.holds_edges()) self_packs.edge = self.load(at);
+        pass_0(at, grad_result_packs.edge, self_packs.edge);
       }
     }
     if (!tile.reduce(0, sum, sum_2)) return;
@@ -684,6 +723,28 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
 
     // Pass 1 gives grad_self, temporary_0, temporary_1.
+    const auto pass_1 = [&]<class At>(const At& at, int u, const auto& grad_result_pack,
+                                      const auto& self_pack) OPMILL_INLINE_LAMBDA {
+      const auto weight_pack = weight.load(at);
+      Float grad_self_pack[At::kWidth] = {};
+      Float temporary_0_terms[At::kWidth];
+      Float temporary_1_terms[At::kWidth];
+#pragma unroll
+      for (int k = 0; k < At::kWidth; ++k) {
+        const Float difference = self_pack[k] - saved_0_2[k];
+        if (has_grad_self) {
+          const Float product = div[k] * difference;
+          const Float product_2 =
+              grad_result_pack[k] * math::where(has_weight, weight_pack[k], Float(1.0));
+          grad_self_pack[k] = product + product + product_2 * invstd[k] + div_2[k];
+        }
+        temporary_0_terms[k] = grad_result_pack[k] * (difference * invstd[k]);
+        temporary_1_terms[k] = grad_result_pack[k];
+      }
+      temporary_0.add(at, u, temporary_0_terms);
+      temporary_1.add(at, u, temporary_1_terms);
+      if (has_grad_self) grad_self.store(at, grad_self_pack);
+    };
 #pragma unroll 1
     for (Index first = tile.begin_pass(1); first < tile.end; first = tile.after(first)) {
       if (!tile.holds_row()) {
@@ -700,26 +761,16 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
       for (int u = 0; u < Tile::kUnroll; ++u) {
         const Index i = first + u * tile.threads;
         if (i >= tile.end) break;
-        const auto at = tile.locate(i);
-        const auto weight_pack = weight.load(at);
-        Float grad_self_pack[Tile::kWidth] = {};
-        Float temporary_0_terms[Tile::kWidth];
-        Float temporary_1_terms[Tile::kWidth];
-#pragma unroll
-        for (int k = 0; k < Tile::kWidth; ++k) {
-          const Float difference = self_packs[u][k] - saved_0_2[k];
-          if (has_grad_self) {
-            const Float product = div[k] * difference;
-            const Float product_2 =
-                grad_result_packs[u][k] * math::where(has_weight, weight_pack[k], Float(1.0));
-            grad_self_pack[k] = product + product + product_2 * invstd[k] + div_2[k];
-          }
-          temporary_0_terms[k] = grad_result_packs[u][k] * (difference * invstd[k]);
-          temporary_1_terms[k] = grad_result_packs[u][k];
-        }
-        temporary_0.add(at, u, temporary_0_terms);
-        temporary_1.add(at, u, temporary_1_terms);
-        if (has_grad_self) grad_self.store(at, grad_self_pack);
+        pass_1(tile.locate(i), u, grad_result_packs[u], self_packs[u]);
+      }
+    }
+    if constexpr (Tile::kPeeled) {
+#pragma unroll 1
+      for (Index i = tile.first_edge(); i < tile.edges(1); i += tile.edge_step()) {
+        const auto at = tile.locate_edge(i);
+        if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+        if (!tile.holds_edges()) self_packs.edge = self.load(at);
+        pass_1(at, 0, grad_result_packs.edge, self_packs.edge);
       }
     }
   } while (tile.next_row());
@@ -731,6 +782,7 @@ template <class Instance>
 void fused_0(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Packed = cuda::TileOf<Instance, Fused0<Float>, cuda::Form::Packed>;
+  using Peeled = cuda::TileOf<Instance, Fused0<Float>, cuda::Form::Peeled>;
   using Narrow = cuda::TileOf<Instance, Fused0<Float>, cuda::Form::Narrow>;
   const Float constant = launch.uniforms[1].real;
   const Bool flag = launch.uniforms[2].integer;
@@ -738,6 +790,9 @@ void fused_0(const Launch& launch) {
   const char* name = launch.wide ? "fused_0<double>" : "fused_0<float>";
   if (cuda::packs_fit<Packed>(launch)) {
     cuda::launch_with_column_sums(name, layer_norm_fused_0<Packed>, Packed::shape(), launch,
+                                  constant, flag, size_D);
+  } else if (cuda::packs_fit<Peeled>(launch)) {
+    cuda::launch_with_column_sums(name, layer_norm_fused_0<Peeled>, Peeled::shape(), launch,
                                   constant, flag, size_D);
   } else {
     cuda::launch_with_column_sums(name, layer_norm_fused_0<Narrow>, Narrow::shape(), launch,

@@ -95,6 +95,11 @@ void run(Call& call, double eps) {
                        {.integer = saved_0.present},
                        {.integer = saved_1.present},
                        {.real = value}},
+          .blockings = {{.lanes = dots.dims,
+                         .inner = {D.dims},
+                         .keyed = D.dims,
+                         .longest = 16,
+                         .narrowest = 8}},
       });
     }
   }
@@ -105,12 +110,12 @@ void run(Call& call, double eps) {
     call.declare(temporary_0, call.compute_dtype, {call.parts(), D});
     call.declare(temporary_1, call.compute_dtype, {call.parts(), D});
 
-    // On contiguous rows, stages are fused.
+    // On contiguous rows, two stages are fused.
     const Bool condition = math::logical_and(
         grad_self.present, math::logical_or(grad_weight.present, grad_bias.present));
     const Bool condition_2 =
         math::logical_and(math::logical_and(condition, D.size >= Int(16)), D.size <= Int(65536));
-    if ((math::logical_and(condition_2, dots.size >= Int(16))) && call.may_spread(D.size, 8192) &&
+    if ((math::logical_and(condition_2, dots.size >= Int(16))) && call.may_spread() &&
         call.stride(grad_result, D) <= 1 && call.stride(self, D) <= 1) {
       {
         const Float value = math::convert<Real>(D.size);
@@ -135,6 +140,8 @@ void run(Call& call, double eps) {
                          {.integer = grad_self.present}},
         });
       }
+    }
+    if (call.has_spread) {
       if (call.runs_on_cpu()) {
         call.launch({
             .number = 4,  // fused_1
@@ -186,6 +193,11 @@ void run(Call& call, double eps) {
                          {.integer = D.size > Int(int64_t(0))},
                          {.real = value},
                          {.integer = grad_self.present}},
+            .blockings = {{.lanes = dots.dims,
+                           .inner = {D.dims},
+                           .keyed = D.dims,
+                           .longest = 16,
+                           .narrowest = 8}},
         });
       }
       if (math::logical_or(grad_weight.present, grad_bias.present)) {
@@ -204,6 +216,13 @@ void run(Call& call, double eps) {
                          {.integer = grad_weight.present},
                          {.integer = bias.present},
                          {.integer = grad_bias.present}},
+            .blockings = {{.lanes = dots.dims,
+                           .inner = {D.dims},
+                           .combined = dots.dims,
+                           .keyed = D.dims,
+                           .columns = D.dims,
+                           .narrowest = 16,
+                           .splits_rows = true}},
         });
       }
     }

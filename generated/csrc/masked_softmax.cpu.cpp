@@ -108,10 +108,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -141,7 +141,7 @@ void forward_0(const Launch& launch) {
             auto mask_at = mask_tile[line];
             auto self_at = self_tile[line];
             auto remembered_at = remembered[line];
-            Partial<Sum<Float>, Float, 2> total;
+            Partial<Sum<Float>, Float, 4> total;
             const Amax<Float> amax = amax_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
@@ -153,12 +153,14 @@ void forward_0(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; nest.remembers && i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_result.prefetch(line, i, 2);
-                next_mask.prefetch(line, i, 2);
-                next_self.prefetch(line, i, 2);
+              for (; nest.remembers && i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_result.prefetch(line, i, 4);
+                next_mask.prefetch(line, i, 4);
+                next_self.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {
@@ -211,10 +213,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -275,10 +277,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_result.prefetch(line, i, 4);
@@ -292,11 +294,11 @@ void backward_0(const Launch& launch) {
               next_result.prefetch(line, i, 1);
               next_mask.prefetch(line, i, 1);
             }
-            sum_slot.add(tile, line, sum.merged());
+            if (grad_self_tensor.present()) sum_slot.add(tile, line, sum.merged());
           }
         }
       });
-      sum_slot.finish(panel);
+      if (grad_self_tensor.present()) sum_slot.finish(panel);
 
       // Pass 2.
       panel.pass({.begins = 29, .ends = 64}, [&](Tile& tile) {
@@ -329,10 +331,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_result.prefetch(line, i, 4);

@@ -121,6 +121,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     amax.add(amax_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      mask_packs.edge = mask.load(at);
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -142,8 +149,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      mask_packs.edge = mask.load(at);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) mask_packs.edge = mask.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, mask_packs.edge, self_packs.edge);
     }
   }
@@ -311,6 +318,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      grad_result_packs.edge = grad_result.load(at);
+      result_packs.edge = result.load(at);
+      mask_packs.edge = mask.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -333,9 +348,9 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      grad_result_packs.edge = grad_result.load(at);
-      result_packs.edge = result.load(at);
-      mask_packs.edge = mask.load(at);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) result_packs.edge = result.load(at);
+      if (!tile.holds_edges()) mask_packs.edge = mask.load(at);
       pass_0(at, grad_result_packs.edge, result_packs.edge, mask_packs.edge);
     }
   }

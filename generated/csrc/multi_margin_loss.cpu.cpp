@@ -4,7 +4,7 @@
 // weight=None, int reduction=1) -> Tensor
 //
 // The CPU kernels. opmill/cpu/nest.h says what panels and tiles are.
-#include "opmill/cpu/kernels.h"
+#include "opmill/cpu/blocked.h"
 
 namespace opmill::kernels {
 
@@ -39,11 +39,89 @@ struct Sum {
   OPMILL_INLINE Float result() const { return total; }
 };
 
+// forward_0, blocked, lanes along [N], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void forward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key, {.inner = 1, .cost = 8, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const bool has_weight = !shape[6].absent;
+    const bool flag = launch.uniforms[2].integer != 0;
+    const Real margin = Real(launch.uniforms[0].real);
+    const int64_t size_C = launch.uniforms[1].integer;
+    const Real size_C_2 = Real(launch.uniforms[4].real);
+    const bool flag_2 = launch.uniforms[5].integer != 0;
+    const bool has_saved_0 = !shape[1].absent;
+    while (tile.next()) {
+      blocked::Direct<Int, shape[2], Use{.loads = true}> target_tile(tile, 2);
+      blocked::Indexed<Float, shape[3], 1> self_tile(tile, 3);
+      blocked::Direct<Float, shape[5], Use{.loads = true, .length = shape.size(2)}, 2> self_tile_2(
+          tile, 5);
+      blocked::Lookup<Float, shape[6]> weight_tile(tile, 6);
+      blocked::Direct<Float, shape[0], Use{.loads = false}> result_tile(tile, 0);
+      blocked::Direct<Float, shape[1], Use{.loads = false}> saved_0_tile(tile, 1);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Int target[kJam];
+            Float difference[kJam];
+            Bool condition[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              target[u] = target_tile.load(block[u]);
+              condition[u] =
+                  math::logical_and(target[u] >= Int(int64_t(0)), target[u] < Int(size_C));
+              require(launch, 0, block[u], target[u], condition[u]);
+              const Float self = self_tile.template gather<0>(self_tile.template place<>(),
+                                                              block[u], narrowed<Small>(target[u]));
+              difference[u] = Float(margin) - self;
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile_2.load(block[u], c);
+                const Float hinge = math::where(Int(c) == target[u], Float(0.0),
+                                                math::relu(difference[u] + self_2));
+                const Float hinge_2 = hinge * hinge;
+                const Float hinge_3 = math::where(Bool(flag), hinge_2, hinge);
+                sum_fold[u].add(hinge_3);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float loss = sum_fold[u].result() / Float(size_C_2);
+              require(launch, 0, block[u], target[u], math::logical_or(Bool(flag_2), condition[u]));
+              const Float weight = weight_tile.template gather<0>(
+                  weight_tile.template place<>(), block[u], narrowed<Small>(target[u]));
+              const Float loss_2 = loss * weight;
+              const Float loss_3 = math::where(Bool(has_weight), loss_2, loss);
+              result_tile.store(block[u], loss_3);
+              if (has_saved_0) saved_0_tile.store(block[u], loss);
+            }
+          });
+      result_tile.flush(tile);
+      if (has_saved_0) saved_0_tile.flush(tile);
+    }
+  });
+}
+
 // forward_0 reduces [C] for each of [N].
 template <class Instance>
-void forward_0(const Launch& launch) {
+void forward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {Instance::key,
                                     {.lanes = Lanes::Innermost, .passes = 1, .cost = 9}};
   const Nest nest(launch, layout);
@@ -52,7 +130,7 @@ void forward_0(const Launch& launch) {
   const Tensor<Float, layout[1]> saved_0_tensor{launch.operands[1]};
   const Tensor<Int, layout[2]> target_tensor{launch.operands[2]};
   const Tensor<Float, layout[3]> self_tensor{launch.operands[3]};
-  const Tensor<Int, layout[4]> position_tensor{launch.operands[4]};
+  const Tensor<Small, layout[4]> position_tensor{launch.operands[4]};
   const Tensor<Float, layout[5]> self_tensor_2{launch.operands[5]};
   const Tensor<Float, layout[6]> weight_tensor{launch.operands[6]};
 
@@ -95,10 +173,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_self.prefetch(line, i, 4);
               }
             }
@@ -135,11 +213,89 @@ void forward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void forward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    forward_0_blocked_1<Instance>(launch);
+  } else {
+    forward_0_by_rows<Instance>(launch);
+  }
+}
+
+// forward_1, blocked, lanes along [N], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void forward_1_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key, {.inner = 1, .cost = 8, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const bool flag = launch.uniforms[2].integer != 0;
+    const Real margin = Real(launch.uniforms[0].real);
+    const int64_t size_C = launch.uniforms[1].integer;
+    const Real size_C_2 = Real(launch.uniforms[3].real);
+    const bool has_saved_0 = !shape[0].absent;
+    while (tile.next()) {
+      blocked::Direct<Int, shape[2], Use{.loads = true}> target_tile(tile, 2);
+      blocked::Indexed<Float, shape[3], 1> self_tile(tile, 3);
+      blocked::Direct<Float, shape[5], Use{.loads = true, .length = shape.size(2)}, 2> self_tile_2(
+          tile, 5);
+      blocked::Direct<Float, shape[0], Use{.loads = false}> saved_0_tile(tile, 0);
+      blocked::Direct<Float, shape[1], Use{.loads = false}> temporary_0_tile(tile, 1);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Int target[kJam];
+            Float difference[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              target[u] = target_tile.load(block[u]);
+              const Bool condition =
+                  math::logical_and(target[u] >= Int(int64_t(0)), target[u] < Int(size_C));
+              require(launch, 0, block[u], target[u], condition);
+              const Float self = self_tile.template gather<0>(self_tile.template place<>(),
+                                                              block[u], narrowed<Small>(target[u]));
+              difference[u] = Float(margin) - self;
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile_2.load(block[u], c);
+                const Float hinge = math::where(Int(c) == target[u], Float(0.0),
+                                                math::relu(difference[u] + self_2));
+                const Float hinge_2 = hinge * hinge;
+                const Float hinge_3 = math::where(Bool(flag), hinge_2, hinge);
+                sum_fold[u].add(hinge_3);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float loss = sum_fold[u].result() / Float(size_C_2);
+              if (has_saved_0) saved_0_tile.store(block[u], loss);
+              temporary_0_tile.store(block[u], sum_fold[u].result());
+            }
+          });
+      if (has_saved_0) saved_0_tile.flush(tile);
+      temporary_0_tile.flush(tile);
+    }
+  });
+}
+
 // forward_1 reduces [C] for each of [N].
 template <class Instance>
-void forward_1(const Launch& launch) {
+void forward_1_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {Instance::key,
                                     {.lanes = Lanes::Innermost, .passes = 1, .cost = 9}};
   const Nest nest(launch, layout);
@@ -148,7 +304,7 @@ void forward_1(const Launch& launch) {
   const Tensor<Float, layout[1]> temporary_0_tensor{launch.operands[1]};
   const Tensor<Int, layout[2]> target_tensor{launch.operands[2]};
   const Tensor<Float, layout[3]> self_tensor{launch.operands[3]};
-  const Tensor<Int, layout[4]> position_tensor{launch.operands[4]};
+  const Tensor<Small, layout[4]> position_tensor{launch.operands[4]};
   const Tensor<Float, layout[5]> self_tensor_2{launch.operands[5]};
 
   share_rows(nest, [&](Panel& panel) {
@@ -190,10 +346,10 @@ void forward_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_self.prefetch(line, i, 4);
               }
             }
@@ -218,6 +374,15 @@ void forward_1(const Launch& launch) {
       }
     }
   });
+}
+
+template <class Instance>
+void forward_1(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    forward_1_blocked_1<Instance>(launch);
+  } else {
+    forward_1_by_rows<Instance>(launch);
+  }
 }
 
 // forward_2 reduces [N].
@@ -269,10 +434,10 @@ void forward_2(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_temporary_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
@@ -345,10 +510,10 @@ void forward_3(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_temporary_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
@@ -371,11 +536,104 @@ void forward_3(const Launch& launch) {
   });
 }
 
+// backward_0, blocked, lanes along [N], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void backward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key,
+                                  {.inner = 1, .cost = 14, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const Real margin = Real(launch.uniforms[0].real);
+    const bool flag = launch.uniforms[3].integer != 0;
+    const bool flag_2 = launch.uniforms[1].integer != 0;
+    const Real size_C = Real(launch.uniforms[2].real);
+    const bool has_grad_self = !shape[0].absent;
+    while (tile.next()) {
+      blocked::Indexed<Float, shape[2], 1> self_tile(tile, 2);
+      blocked::Direct<Int, shape[1], Use{.loads = true}> target_tile(tile, 1);
+      blocked::Direct<Float, shape[5], Use{.loads = true, .length = shape.size(2)}, 2> self_tile_2(
+          tile, 5);
+      blocked::Direct<Float, shape[4], Use{.loads = true}> grad_result_tile(tile, 4);
+      blocked::Lookup<Float, shape[3]> weight_tile(tile, 3);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2>
+          grad_self_tile(tile, 0);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Float difference[kJam];
+            Int target[kJam];
+            Float quotient[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              target[u] = target_tile.load(block[u]);
+              const Small value = narrowed<Small>(target[u]);
+              const Float self =
+                  self_tile.template gather<0>(self_tile.template place<>(), block[u], value);
+              difference[u] = Float(margin) - self;
+              const Float grad_result = grad_result_tile.load(block[u]);
+              const Float weight =
+                  weight_tile.template gather<0>(weight_tile.template place<>(), block[u], value);
+              const Float chosen = math::where(Bool(flag_2), grad_result, grad_result * weight);
+              quotient[u] = chosen / Float(size_C);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c_2) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_3 = self_tile_2.load(block[u], c_2);
+                const Float sum_2 = difference[u] + self_3;
+                const Bool condition_2 = Int(c_2) == target[u];
+                const Float hinge_2 = math::where(condition_2, Float(0.0), math::relu(sum_2));
+                const Float product_2 = quotient[u] * hinge_2;
+                const Float chosen_4 = math::where(Bool(flag), quotient[u], product_2 + product_2);
+                const Float chosen_5 = math::where(sum_2 <= Float(0.0), Float(0.0),
+                                                   math::where(condition_2, Float(0.0), chosen_4));
+                sum_fold[u].add(chosen_5);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            Float neg[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              neg[u] = -sum_fold[u].result();
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile_2.load(block[u], c);
+                const Float sum = difference[u] + self_2;
+                const Bool condition = Int(c) == target[u];
+                const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
+                const Float product = quotient[u] * hinge;
+                const Float chosen_2 = math::where(
+                    condition, Float(0.0), math::where(Bool(flag), quotient[u], product + product));
+                const Float chosen_3 = math::where(sum <= Float(0.0), Float(0.0), chosen_2);
+                if (has_grad_self)
+                  grad_self_tile.store(block[u],
+                                       chosen_3 + math::where(condition, neg[u], Float(0.0)), c);
+              }
+            });
+          });
+      if (has_grad_self) grad_self_tile.flush(tile);
+    }
+  });
+}
+
 // backward_0 reduces [C] for each of [N].
 template <class Instance>
-void backward_0(const Launch& launch) {
+void backward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {
       Instance::key, {.lanes = Lanes::Innermost, .passes = 2, .cost = 19, .remembered = 1}};
   const Nest nest(launch, layout);
@@ -386,7 +644,7 @@ void backward_0(const Launch& launch) {
   const Tensor<Float, layout[3]> weight_tensor{launch.operands[3]};
   const Tensor<Float, layout[4]> grad_result_tensor{launch.operands[4]};
   const Tensor<Float, layout[5]> self_tensor_2{launch.operands[5]};
-  const Tensor<Int, layout[6]> position_tensor{launch.operands[6]};
+  const Tensor<Small, layout[6]> position_tensor{launch.operands[6]};
 
   share_rows(nest, [&](Panel& panel) {
     const Totals<Sum<Float>> sum_slot(panel);
@@ -443,10 +701,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -504,10 +762,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -525,9 +783,53 @@ void backward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void backward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_0_blocked_1<Instance>(launch);
+  } else {
+    backward_0_by_rows<Instance>(launch);
+  }
+}
+
+// backward_1, blocked, lanes along [N], 2 vectors at once.
+template <class Instance>
+void backward_1_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {
+      Instance::key,
+      {.inner = 0, .cost = 4, .vectors = 2, .lines = 1, .target = 0, .combines_lanes = true}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    while (tile.next()) {
+      blocked::Direct<Float, shape[1], Use{.loads = true}> grad_result_tile(tile, 1);
+      blocked::Direct<Float, shape[2], Use{.loads = true}> saved_0_tile(tile, 2);
+      blocked::Target<Float, shape[0], 1> temporary_0_tile(tile, 0);
+      blocked::Direct<Int, shape[3], Use{.loads = true}> target_tile(tile, 3);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float grad_result = grad_result_tile.load(block[u]);
+              const Float saved_0 = saved_0_tile.load(block[u]);
+              const Int target = target_tile.load(block[u]);
+              temporary_0_tile.template add<0>(temporary_0_tile.template place<>(), block[u],
+                                               grad_result * saved_0, narrowed<Small>(target));
+            }
+          });
+    }
+  });
+  gather_copies<Float>(tiling);
+}
+
 // backward_1 scatters [N].
 template <class Instance>
-void backward_1(const Launch& launch) {
+void backward_1_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {
@@ -564,10 +866,10 @@ void backward_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_result.prefetch(line, i, 4);
                 next_saved_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
@@ -584,6 +886,15 @@ void backward_1(const Launch& launch) {
       });
     }
   });
+}
+
+template <class Instance>
+void backward_1(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_1_blocked_1<Instance>(launch);
+  } else {
+    backward_1_by_rows<Instance>(launch);
+  }
 }
 
 // backward_2 maps [C].
@@ -620,10 +931,10 @@ void backward_2(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_weight.prefetch(line, i, 4);
                 next_temporary_0.prefetch(line, i, 4);
               }
@@ -641,11 +952,109 @@ void backward_2(const Launch& launch) {
   });
 }
 
+// backward_3, blocked, lanes along [N], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void backward_3_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key,
+                                  {.inner = 1, .cost = 14, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const Real margin = Real(launch.uniforms[0].real);
+    const bool flag = launch.uniforms[4].integer != 0;
+    const bool flag_2 = launch.uniforms[1].integer != 0;
+    const Real size_N = Real(launch.uniforms[2].real);
+    const Real size_C = Real(launch.uniforms[3].real);
+    const bool has_grad_self = !shape[0].absent;
+    while (tile.next()) {
+      blocked::Indexed<Float, shape[2], 1> self_tile(tile, 2);
+      blocked::Direct<Int, shape[1], Use{.loads = true}> target_tile(tile, 1);
+      blocked::Direct<Float, shape[5], Use{.loads = true, .length = shape.size(2)}, 2> self_tile_2(
+          tile, 5);
+      blocked::Scalars<Float, shape[3]> grad_result_tile(tile, 3);
+      blocked::Lookup<Float, shape[4]> weight_tile(tile, 4);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2>
+          grad_self_tile(tile, 0);
+      const Real grad_result = grad_result_tile.load();
+      const Real quotient = grad_result / size_N;
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Float difference[kJam];
+            Int target[kJam];
+            Float quotient_2[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              target[u] = target_tile.load(block[u]);
+              const Small value = narrowed<Small>(target[u]);
+              const Float self =
+                  self_tile.template gather<0>(self_tile.template place<>(), block[u], value);
+              difference[u] = Float(margin) - self;
+              const Float weight =
+                  weight_tile.template gather<0>(weight_tile.template place<>(), block[u], value);
+              const Float chosen =
+                  math::where(Bool(flag_2), Float(quotient), Float(quotient) * weight);
+              quotient_2[u] = chosen / Float(size_C);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c_2) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_3 = self_tile_2.load(block[u], c_2);
+                const Float sum_2 = difference[u] + self_3;
+                const Bool condition_2 = Int(c_2) == target[u];
+                const Float hinge_2 = math::where(condition_2, Float(0.0), math::relu(sum_2));
+                const Float product_2 = quotient_2[u] * hinge_2;
+                const Float chosen_4 =
+                    math::where(Bool(flag), quotient_2[u], product_2 + product_2);
+                const Float chosen_5 = math::where(sum_2 <= Float(0.0), Float(0.0),
+                                                   math::where(condition_2, Float(0.0), chosen_4));
+                sum_fold[u].add(chosen_5);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            Float neg[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              neg[u] = -sum_fold[u].result();
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile_2.load(block[u], c);
+                const Float sum = difference[u] + self_2;
+                const Bool condition = Int(c) == target[u];
+                const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
+                const Float product = quotient_2[u] * hinge;
+                const Float chosen_2 =
+                    math::where(condition, Float(0.0),
+                                math::where(Bool(flag), quotient_2[u], product + product));
+                const Float chosen_3 = math::where(sum <= Float(0.0), Float(0.0), chosen_2);
+                if (has_grad_self)
+                  grad_self_tile.store(block[u],
+                                       chosen_3 + math::where(condition, neg[u], Float(0.0)), c);
+              }
+            });
+          });
+      if (has_grad_self) grad_self_tile.flush(tile);
+    }
+  });
+}
+
 // backward_3 reduces [C] for each of [N].
 template <class Instance>
-void backward_3(const Launch& launch) {
+void backward_3_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {
       Instance::key, {.lanes = Lanes::Innermost, .passes = 2, .cost = 19, .remembered = 1}};
   const Nest nest(launch, layout);
@@ -656,7 +1065,7 @@ void backward_3(const Launch& launch) {
   const Tensor<Float, layout[3]> grad_result_tensor{launch.operands[3]};
   const Tensor<Float, layout[4]> weight_tensor{launch.operands[4]};
   const Tensor<Float, layout[5]> self_tensor_2{launch.operands[5]};
-  const Tensor<Int, layout[6]> position_tensor{launch.operands[6]};
+  const Tensor<Small, layout[6]> position_tensor{launch.operands[6]};
 
   share_rows(nest, [&](Panel& panel) {
     const Totals<Sum<Float>> sum_slot(panel);
@@ -714,10 +1123,10 @@ void backward_3(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -775,10 +1184,10 @@ void backward_3(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -796,9 +1205,55 @@ void backward_3(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void backward_3(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_3_blocked_1<Instance>(launch);
+  } else {
+    backward_3_by_rows<Instance>(launch);
+  }
+}
+
+// backward_4, blocked, lanes along [N], 2 vectors at once.
+template <class Instance>
+void backward_4_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {
+      Instance::key,
+      {.inner = 0, .cost = 3, .vectors = 2, .lines = 1, .target = 0, .combines_lanes = true}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const Real size_N = Real(launch.uniforms[0].real);
+    while (tile.next()) {
+      blocked::Scalars<Float, shape[1]> grad_result_tile(tile, 1);
+      blocked::Direct<Float, shape[2], Use{.loads = true}> saved_0_tile(tile, 2);
+      blocked::Target<Float, shape[0], 1> temporary_0_tile(tile, 0);
+      blocked::Direct<Int, shape[3], Use{.loads = true}> target_tile(tile, 3);
+      const Real grad_result = grad_result_tile.load();
+      const Real quotient = grad_result / size_N;
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float saved_0 = saved_0_tile.load(block[u]);
+              const Int target = target_tile.load(block[u]);
+              temporary_0_tile.template add<0>(temporary_0_tile.template place<>(), block[u],
+                                               Float(quotient) * saved_0, narrowed<Small>(target));
+            }
+          });
+    }
+  });
+  gather_copies<Float>(tiling);
+}
+
 // backward_4 scatters [N].
 template <class Instance>
-void backward_4(const Launch& launch) {
+void backward_4_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {
@@ -838,10 +1293,10 @@ void backward_4(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_saved_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
@@ -858,11 +1313,114 @@ void backward_4(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void backward_4(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_4_blocked_1<Instance>(launch);
+  } else {
+    backward_4_by_rows<Instance>(launch);
+  }
+}
+
+// backward_5, blocked, lanes along [N], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void backward_5_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key,
+                                  {.inner = 1, .cost = 14, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const Real margin = Real(launch.uniforms[0].real);
+    const bool flag = launch.uniforms[3].integer != 0;
+    const bool flag_2 = launch.uniforms[1].integer != 0;
+    const Real size_C = Real(launch.uniforms[2].real);
+    const bool has_grad_self = !shape[0].absent;
+    while (tile.next()) {
+      blocked::Indexed<Float, shape[2], 1> self_tile(tile, 2);
+      blocked::Direct<Int, shape[1], Use{.loads = true}> target_tile(tile, 1);
+      blocked::Direct<Float, shape[5], Use{.loads = true, .length = shape.size(2)}, 2> self_tile_2(
+          tile, 5);
+      blocked::Scalars<Float, shape[4]> grad_result_tile(tile, 4);
+      blocked::Lookup<Float, shape[3]> weight_tile(tile, 3);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2>
+          grad_self_tile(tile, 0);
+      const Real grad_result = grad_result_tile.load();
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Float difference[kJam];
+            Int target[kJam];
+            Float quotient[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              target[u] = target_tile.load(block[u]);
+              const Small value = narrowed<Small>(target[u]);
+              const Float self =
+                  self_tile.template gather<0>(self_tile.template place<>(), block[u], value);
+              difference[u] = Float(margin) - self;
+              const Float weight =
+                  weight_tile.template gather<0>(weight_tile.template place<>(), block[u], value);
+              const Float chosen =
+                  math::where(Bool(flag_2), Float(grad_result), Float(grad_result) * weight);
+              quotient[u] = chosen / Float(size_C);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c_2) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_3 = self_tile_2.load(block[u], c_2);
+                const Float sum_2 = difference[u] + self_3;
+                const Bool condition_2 = Int(c_2) == target[u];
+                const Float hinge_2 = math::where(condition_2, Float(0.0), math::relu(sum_2));
+                const Float product_2 = quotient[u] * hinge_2;
+                const Float chosen_4 = math::where(Bool(flag), quotient[u], product_2 + product_2);
+                const Float chosen_5 = math::where(sum_2 <= Float(0.0), Float(0.0),
+                                                   math::where(condition_2, Float(0.0), chosen_4));
+                sum_fold[u].add(chosen_5);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            Float neg[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              neg[u] = -sum_fold[u].result();
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t c) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile_2.load(block[u], c);
+                const Float sum = difference[u] + self_2;
+                const Bool condition = Int(c) == target[u];
+                const Float hinge = math::where(condition, Float(0.0), math::relu(sum));
+                const Float product = quotient[u] * hinge;
+                const Float chosen_2 = math::where(
+                    condition, Float(0.0), math::where(Bool(flag), quotient[u], product + product));
+                const Float chosen_3 = math::where(sum <= Float(0.0), Float(0.0), chosen_2);
+                if (has_grad_self)
+                  grad_self_tile.store(block[u],
+                                       chosen_3 + math::where(condition, neg[u], Float(0.0)), c);
+              }
+            });
+          });
+      if (has_grad_self) grad_self_tile.flush(tile);
+    }
+  });
+}
+
 // backward_5 reduces [C] for each of [N].
 template <class Instance>
-void backward_5(const Launch& launch) {
+void backward_5_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
   static constexpr Layout layout = {
       Instance::key, {.lanes = Lanes::Innermost, .passes = 2, .cost = 19, .remembered = 1}};
   const Nest nest(launch, layout);
@@ -873,7 +1431,7 @@ void backward_5(const Launch& launch) {
   const Tensor<Float, layout[3]> weight_tensor{launch.operands[3]};
   const Tensor<Float, layout[4]> grad_result_tensor{launch.operands[4]};
   const Tensor<Float, layout[5]> self_tensor_2{launch.operands[5]};
-  const Tensor<Int, layout[6]> position_tensor{launch.operands[6]};
+  const Tensor<Small, layout[6]> position_tensor{launch.operands[6]};
 
   share_rows(nest, [&](Panel& panel) {
     const Totals<Sum<Float>> sum_slot(panel);
@@ -930,10 +1488,10 @@ void backward_5(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -991,10 +1549,10 @@ void backward_5(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -1012,9 +1570,54 @@ void backward_5(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void backward_5(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_5_blocked_1<Instance>(launch);
+  } else {
+    backward_5_by_rows<Instance>(launch);
+  }
+}
+
+// backward_6, blocked, lanes along [N], 2 vectors at once.
+template <class Instance>
+void backward_6_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {
+      Instance::key,
+      {.inner = 0, .cost = 3, .vectors = 2, .lines = 1, .target = 0, .combines_lanes = true}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    while (tile.next()) {
+      blocked::Scalars<Float, shape[1]> grad_result_tile(tile, 1);
+      blocked::Direct<Float, shape[2], Use{.loads = true}> saved_0_tile(tile, 2);
+      blocked::Target<Float, shape[0], 1> temporary_0_tile(tile, 0);
+      blocked::Direct<Int, shape[3], Use{.loads = true}> target_tile(tile, 3);
+      const Real grad_result = grad_result_tile.load();
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float saved_0 = saved_0_tile.load(block[u]);
+              const Int target = target_tile.load(block[u]);
+              temporary_0_tile.template add<0>(temporary_0_tile.template place<>(), block[u],
+                                               Float(grad_result) * saved_0,
+                                               narrowed<Small>(target));
+            }
+          });
+    }
+  });
+  gather_copies<Float>(tiling);
+}
+
 // backward_6 scatters [N].
 template <class Instance>
-void backward_6(const Launch& launch) {
+void backward_6_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {
@@ -1053,10 +1656,10 @@ void backward_6(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_saved_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
@@ -1071,6 +1674,15 @@ void backward_6(const Launch& launch) {
       });
     }
   });
+}
+
+template <class Instance>
+void backward_6(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_6_blocked_1<Instance>(launch);
+  } else {
+    backward_6_by_rows<Instance>(launch);
+  }
 }
 
 }  // namespace opmill::kernels

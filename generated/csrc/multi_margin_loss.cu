@@ -111,6 +111,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -131,7 +137,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -249,6 +255,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -269,7 +281,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -371,6 +383,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      temporary_0_packs.edge = temporary_0.load(at);
+      target_packs.edge = target.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -392,8 +411,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      temporary_0_packs.edge = temporary_0.load(at);
-      target_packs.edge = target.load(at);
+      if (!tile.holds_edges()) temporary_0_packs.edge = temporary_0.load(at);
+      if (!tile.holds_edges()) target_packs.edge = target.load(at);
       pass_0(at, temporary_0_packs.edge, target_packs.edge);
     }
   }
@@ -489,6 +508,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      temporary_0_packs.edge = temporary_0.load(at);
+      target_packs.edge = target.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -510,8 +536,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      temporary_0_packs.edge = temporary_0.load(at);
-      target_packs.edge = target.load(at);
+      if (!tile.holds_edges()) temporary_0_packs.edge = temporary_0.load(at);
+      if (!tile.holds_edges()) target_packs.edge = target.load(at);
       pass_0(at, temporary_0_packs.edge, target_packs.edge);
     }
   }
@@ -623,6 +649,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -643,7 +675,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -789,8 +821,8 @@ void backward_1(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Narrow = cuda::TileOf<Instance, Backward1<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_1<double>" : "backward_1<float>";
-  cuda::launch_scatter<Float, 0>(name, multi_margin_loss_backward_1<Narrow>, Narrow::shape(),
-                                 launch);
+  cuda::launch_scatter<Float, 0, 1>(name, multi_margin_loss_backward_1<Narrow>, Narrow::shape(),
+                                    launch);
 }
 
 // backward_2 maps [C].
@@ -835,6 +867,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     if (has_grad_weight) grad_weight.store(at, grad_weight_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      temporary_0_packs.edge = temporary_0.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -855,7 +893,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      temporary_0_packs.edge = temporary_0.load(at);
+      if (!tile.holds_edges()) temporary_0_packs.edge = temporary_0.load(at);
       pass_0(at, temporary_0_packs.edge);
     }
   }
@@ -954,6 +992,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -974,7 +1018,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -1130,8 +1174,8 @@ void backward_4(const Launch& launch) {
   using Narrow = cuda::TileOf<Instance, Backward4<Float>, cuda::Form::Narrow>;
   const Float size_N = launch.uniforms[0].real;
   const char* name = launch.wide ? "backward_4<double>" : "backward_4<float>";
-  cuda::launch_scatter<Float, 0>(name, multi_margin_loss_backward_4<Narrow>, Narrow::shape(),
-                                 launch, size_N);
+  cuda::launch_scatter<Float, 0, 1>(name, multi_margin_loss_backward_4<Narrow>, Narrow::shape(),
+                                    launch, size_N);
 }
 
 // backward_5 reduces [C] for each of [N].
@@ -1206,6 +1250,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -1226,7 +1276,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -1379,8 +1429,8 @@ void backward_6(const Launch& launch) {
   using Float = cuda::Real<Instance>;
   using Narrow = cuda::TileOf<Instance, Backward6<Float>, cuda::Form::Narrow>;
   const char* name = launch.wide ? "backward_6<double>" : "backward_6<float>";
-  cuda::launch_scatter<Float, 0>(name, multi_margin_loss_backward_6<Narrow>, Narrow::shape(),
-                                 launch);
+  cuda::launch_scatter<Float, 0, 1>(name, multi_margin_loss_backward_6<Narrow>, Narrow::shape(),
+                                    launch);
 }
 
 }  // namespace opmill::kernels

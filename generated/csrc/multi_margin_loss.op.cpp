@@ -120,6 +120,12 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                      {.real = math::convert<Real>(C.size)},
                      {.integer = saved_0.present}},
         .sites = {{"target", &C}},
+        .blockings = {{.lanes = N.dims,
+                       .inner = {C.dims},
+                       .moved = C.dims,
+                       .keyed = C.dims,
+                       .longest = 16,
+                       .narrowest = 8}},
     });
   };
   if (reduction == Int(int64_t(0))) {
@@ -148,6 +154,12 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                        {.integer = math::logical_not(weight.present)},
                        {.integer = saved_0.present}},
           .sites = {{"target", &C}},
+          .blockings = {{.lanes = N.dims,
+                         .inner = {C.dims},
+                         .moved = C.dims,
+                         .keyed = C.dims,
+                         .longest = 16,
+                         .narrowest = 8}},
       });
     }
     if (call.begin_backward()) {
@@ -174,6 +186,12 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                          {.real = math::convert<Real>(C.size)},
                          {.integer = math::logical_not(p.real == Float(2.0))},
                          {.integer = grad_self.present}},
+            .blockings = {{.lanes = N.dims,
+                           .inner = {C.dims},
+                           .moved = C.dims,
+                           .keyed = C.dims,
+                           .longest = 16,
+                           .narrowest = 8}},
         });
       }
       if (grad_weight.present) {
@@ -185,6 +203,7 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                          {&grad_result, Kind::Float, Access::Read, {N}},
                          {&saved_0, Kind::Float, Access::Read, {N}},
                          {&target, Kind::Int, Access::Read, {N}}},
+            .blockings = {{.lanes = N.dims, .combined = N.dims, .moved = C.dims, .narrowest = 2}},
         });
       }
       backward_2();
@@ -243,6 +262,12 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                            {.real = math::convert<Real>(C.size)},
                            {.integer = math::logical_not(p.real == Float(2.0))},
                            {.integer = grad_self.present}},
+              .blockings = {{.lanes = N.dims,
+                             .inner = {C.dims},
+                             .moved = C.dims,
+                             .keyed = C.dims,
+                             .longest = 16,
+                             .narrowest = 8}},
           });
         }
         if (grad_weight.present) {
@@ -255,6 +280,7 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                            {&saved_0, Kind::Float, Access::Read, {N}},
                            {&target, Kind::Int, Access::Read, {N}}},
               .uniforms = {{.real = math::convert<Real>(N.size)}},
+              .blockings = {{.lanes = N.dims, .combined = N.dims, .moved = C.dims, .narrowest = 2}},
           });
         }
         backward_2();
@@ -310,6 +336,12 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                            {.real = math::convert<Real>(C.size)},
                            {.integer = math::logical_not(p.real == Float(2.0))},
                            {.integer = grad_self.present}},
+              .blockings = {{.lanes = N.dims,
+                             .inner = {C.dims},
+                             .moved = C.dims,
+                             .keyed = C.dims,
+                             .longest = 16,
+                             .narrowest = 8}},
           });
         }
         if (grad_weight.present) {
@@ -321,6 +353,7 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
                            {&grad_result, Kind::Float, Access::Read, {}},
                            {&saved_0, Kind::Float, Access::Read, {N}},
                            {&target, Kind::Int, Access::Read, {N}}},
+              .blockings = {{.lanes = N.dims, .combined = N.dims, .moved = C.dims, .narrowest = 2}},
           });
         }
         backward_2();

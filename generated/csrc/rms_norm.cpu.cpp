@@ -3,7 +3,7 @@
 // opmill::rms_norm(Tensor self, Tensor? weight=None, float eps=1e-06) -> Tensor
 //
 // The CPU kernels. opmill/cpu/nest.h says what panels and tiles are.
-#include "opmill/cpu/kernels.h"
+#include "opmill/cpu/blocked.h"
 
 namespace opmill::kernels {
 
@@ -38,9 +38,73 @@ struct Sum {
   OPMILL_INLINE Float result() const { return total; }
 };
 
+// forward_0, blocked, lanes along [...], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void forward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key, {.inner = 1, .cost = 5, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const Real size_D = Real(launch.uniforms[0].real);
+    const Real eps = Real(launch.uniforms[1].real);
+    const bool has_weight = !shape[3].absent;
+    const bool has_saved_0 = !shape[1].absent;
+    while (tile.next()) {
+      blocked::Direct<Float, shape[2], Use{.loads = true, .length = shape.size(2)}, 2> self_tile(
+          tile, 2);
+      blocked::Scalars<Float, shape[3], 2> weight_tile(tile, 3);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2> result_tile(
+          tile, 0);
+      blocked::Direct<Float, shape[1], Use{.loads = false}> saved_0_tile(tile, 1);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self = self_tile.load(block[u], d);
+                const Float product = self * self;
+                sum_fold[u].add(product);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            Float rsqrt[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              rsqrt[u] = math::rsqrt(sum_fold[u].result() / Float(size_D) + Float(eps));
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d_2) OPMILL_INLINE_LAMBDA {
+              const Real weight = weight_tile.load(d_2);
+              const Real chosen = math::where(has_weight, weight, Real(1.0));
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float self_2 = self_tile.load(block[u], d_2);
+                result_tile.store(block[u], self_2 * rsqrt[u] * Float(chosen), d_2);
+              }
+            });
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              if (has_saved_0) saved_0_tile.store(block[u], rsqrt[u]);
+            }
+          });
+      result_tile.flush(tile);
+      if (has_saved_0) saved_0_tile.flush(tile);
+    }
+  });
+}
+
 // forward_0 reduces [D] for each of [...].
 template <class Instance>
-void forward_0(const Launch& launch) {
+void forward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -72,10 +136,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -119,10 +183,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -147,9 +211,93 @@ void forward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void forward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    forward_0_blocked_1<Instance>(launch);
+  } else {
+    forward_0_by_rows<Instance>(launch);
+  }
+}
+
+// backward_0, blocked, lanes along [...], for rows of up to 16, 4 vectors at once.
+template <class Instance>
+void backward_0_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {Instance::key, {.inner = 1, .cost = 9, .vectors = 4, .lines = 1}};
+  const Tiling tiling(launch, shape, {}, {});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    const bool has_weight = !shape[1].absent;
+    const Real size_D = Real(launch.uniforms[1].real);
+    const bool has_grad_self = !shape[0].absent;
+    while (tile.next()) {
+      blocked::Direct<Float, shape[2], Use{.loads = true, .length = shape.size(2)}, 2>
+          grad_result_tile(tile, 2);
+      blocked::Scalars<Float, shape[1], 2> weight_tile(tile, 1);
+      blocked::Direct<Float, shape[4], Use{.loads = true}> saved_0_tile(tile, 4);
+      blocked::Direct<Float, shape[3], Use{.loads = true, .length = shape.size(2)}, 2> self_tile(
+          tile, 3);
+      blocked::Direct<Float, shape[0], Use{.loads = false, .length = shape.size(2)}, 2>
+          grad_self_tile(tile, 0);
+      tile.each_block<shape.vectors()>(
+          [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+            Folds<Sum<Float>, kJam> sum_fold;
+            Carried<Float, kJam> sum_fold_rest;
+            int64_t terms = 0;
+            Float saved_0[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              saved_0[u] = saved_0_tile.load(block[u]);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d_2) OPMILL_INLINE_LAMBDA {
+              const Real weight_2 = weight_tile.load(d_2);
+              const Real chosen_2 = math::where(has_weight, weight_2, Real(1.0));
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float grad_result_2 = grad_result_tile.load(block[u], d_2);
+                const Float product_2 = grad_result_2 * Float(chosen_2);
+                const Float self = self_tile.load(block[u], d_2);
+                const Float product_3 = product_2 * self;
+                sum_fold[u].add(product_3);
+              }
+              ++terms;
+              sum_fold_rest.take(sum_fold, terms);
+            });
+            sum_fold_rest.give_back(sum_fold, terms);
+            Float quotient[kJam];
+#pragma GCC unroll 8
+            for (int u = 0; u < kJam; ++u) {
+              const Float product_4 =
+                  Float(-0.5) * sum_fold[u].result() * (saved_0[u] * saved_0[u] * saved_0[u]);
+              quotient[u] = product_4 / Float(size_D);
+            }
+            each_position<shape.size(2)>(tiling.size[2], [&](int64_t d) OPMILL_INLINE_LAMBDA {
+              const Real weight = weight_tile.load(d);
+              const Real chosen = math::where(has_weight, weight, Real(1.0));
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float grad_result = grad_result_tile.load(block[u], d);
+                const Float product = grad_result * Float(chosen);
+                const Float self_2 = self_tile.load(block[u], d);
+                const Float product_5 = quotient[u] * self_2;
+                if (has_grad_self)
+                  grad_self_tile.store(block[u], product * saved_0[u] + product_5 + product_5, d);
+              }
+            });
+          });
+      if (has_grad_self) grad_self_tile.flush(tile);
+    }
+  });
+}
+
 // backward_0 reduces [D] for each of [...].
 template <class Instance>
-void backward_0(const Launch& launch) {
+void backward_0_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -193,10 +341,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -255,10 +403,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -278,9 +426,74 @@ void backward_0(const Launch& launch) {
   });
 }
 
+template <class Instance>
+void backward_0(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_0_blocked_1<Instance>(launch);
+  } else {
+    backward_0_by_rows<Instance>(launch);
+  }
+}
+
+// backward_1, blocked, lanes along [...], 1 table a tile, 4 vectors at once.
+template <class Instance>
+void backward_1_blocked_1(const Launch& launch) {
+  using namespace blocked;
+  using Real [[maybe_unused]] = RealOf<Instance>;
+  using Float [[maybe_unused]] = Vec<Real>;
+  using Small [[maybe_unused]] = SmallOf<Instance>;
+  static constexpr Shape shape = {
+      Instance::key,
+      {.inner = 1, .cost = 4, .vectors = 4, .lines = 1, .totals = 1, .combines_lanes = true}};
+  const Tiling tiling(launch, shape, {}, {{sizeof(ElementOf<Float>), {1}}});
+  if (!tiling.fits) return launch.host->decline();
+
+  share_tiles(tiling, [&](blocked::Tile& tile) {
+    while (tile.next()) {
+      blocked::Direct<Float, shape[2], Use{.loads = true}> saved_0_tile(tile, 2);
+      blocked::Direct<Float, shape[3], Use{.loads = true, .length = shape.size(2)}, 2>
+          grad_result_tile(tile, 3);
+      blocked::Direct<Float, shape[1], Use{.loads = true, .length = shape.size(2)}, 2> self_tile(
+          tile, 1);
+      Table<Float, 0, false> shared_table(tile, 0);
+      blocked::Totals totals(tile);
+      for (Columns i(tile.first, tile.end); i.lanes > 0; i.advance()) {
+        const Float saved_0 = saved_0_tile.load(i);
+        shared_table.store(i, saved_0, 0);
+      }
+      for (const int64_t d : Range{0, tiling.size[2]}) {
+        Folds<Sum<Float>, 4> sum;
+        tile.each_block<shape.vectors()>(
+            [&]<int kJam, bool kWhole>(blocked::Block<kJam, kWhole> block) OPMILL_INLINE_LAMBDA {
+#pragma GCC unroll 8
+              for (int u = 0; u < kJam; ++u) {
+                const Float grad_result = grad_result_tile.load(block[u], d);
+                const Float self = self_tile.load(block[u], d);
+                const Float shared = shared_table.load(block[u], int64_t(0));
+                sum[u].add(math::where(block[u].live(), grad_result * (self * shared), Float(0)));
+              }
+            });
+        totals.add(0, sum, d);
+      }
+    }
+  });
+
+  // Once for each row.
+  const bool has_weight = launch.uniforms[0].integer != 0;
+  const bool has_grad_weight = !shape[0].absent;
+  for (blocked::Tile tile(tiling, 0, tiling.first_separate, 0, tiling.separate); tile.next();) {
+    blocked::Scalars<Float, shape[0], 2> grad_weight_tile(tile, 0);
+    blocked::Totals totals(tile);
+    for (const int64_t d_2 : Range{0, tiling.size[2]}) {
+      const Real chosen = math::where(has_weight, Real(totals.load(0, d_2)), Real(0.0));
+      if (has_grad_weight) grad_weight_tile.store(chosen, d_2);
+    }
+  }
+}
+
 // backward_1 reduces [...] for each of [D].
 template <class Instance>
-void backward_1(const Launch& launch) {
+void backward_1_by_rows(const Launch& launch) {
   using Real = RealOf<Instance>;
   using Float [[maybe_unused]] = Vec<Real>;
   static constexpr Layout layout = {Instance::key,
@@ -316,10 +529,10 @@ void backward_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
               }
@@ -329,11 +542,11 @@ void backward_1(const Launch& launch) {
               next_self.prefetch(line, i, 1);
               next_grad_result.prefetch(line, i, 1);
             }
-            sum_slot.add(tile, line, sum.merged());
+            if (grad_weight_tensor.present()) sum_slot.add(tile, line, sum.merged());
           }
         }
       });
-      sum_slot.finish(panel);
+      if (grad_weight_tensor.present()) sum_slot.finish(panel);
       for (const Rows rows : panel) {
         const bool has_grad_weight = grad_weight_tensor.present();
         const Bool has_weight = launch.uniforms[0].integer != 0;
@@ -344,6 +557,15 @@ void backward_1(const Launch& launch) {
       }
     }
   });
+}
+
+template <class Instance>
+void backward_1(const Launch& launch) {
+  if constexpr (Instance::key.blocking == 1) {
+    backward_1_blocked_1<Instance>(launch);
+  } else {
+    backward_1_by_rows<Instance>(launch);
+  }
 }
 
 // fused_0 reduces [D] for each of [...].
@@ -394,10 +616,10 @@ void fused_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -458,10 +680,10 @@ void fused_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
@@ -517,10 +739,10 @@ void fused_1(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_weight.prefetch(line, i, 4);
                 next_temporary_0.prefetch(line, i, 4);
               }

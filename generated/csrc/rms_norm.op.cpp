@@ -67,6 +67,11 @@ void run(Call& call, double eps) {
                      {.real = eps},
                      {.integer = weight.present},
                      {.integer = saved_0.present}},
+        .blockings = {{.lanes = dots.dims,
+                       .inner = {D.dims},
+                       .keyed = D.dims,
+                       .longest = 16,
+                       .narrowest = 8}},
     });
   }
   if (call.begin_backward()) {
@@ -74,12 +79,12 @@ void run(Call& call, double eps) {
     call.allocate_gradient(weight, {D});
     call.declare(temporary_0, call.compute_dtype, {call.parts(), D});
 
-    // On contiguous rows, stages are fused.
+    // On contiguous rows, two stages are fused.
     const Bool condition = math::logical_and(
         math::logical_and(grad_self.present, grad_weight.present), D.size >= Int(16));
     const Bool condition_2 =
         math::logical_and(math::logical_and(condition, D.size <= Int(65536)), dots.size >= Int(16));
-    if (condition_2 && call.may_spread(D.size, 8192) && call.stride(grad_result, D) <= 1 &&
+    if (condition_2 && call.may_spread() && call.stride(grad_result, D) <= 1 &&
         call.stride(self, D) <= 1) {
       call.launch({
           .number = 3,  // fused_0
@@ -97,6 +102,8 @@ void run(Call& call, double eps) {
                        {.real = math::convert<Real>(D.size)},
                        {.integer = grad_self.present}},
       });
+    }
+    if (call.has_spread) {
       if (call.runs_on_cpu()) {
         call.launch({
             .number = 4,  // fused_1
@@ -134,6 +141,11 @@ void run(Call& call, double eps) {
             .uniforms = {{.integer = weight.present},
                          {.real = math::convert<Real>(D.size)},
                          {.integer = grad_self.present}},
+            .blockings = {{.lanes = dots.dims,
+                           .inner = {D.dims},
+                           .keyed = D.dims,
+                           .longest = 16,
+                           .narrowest = 8}},
         });
       }
       if (grad_weight.present) {
@@ -147,6 +159,13 @@ void run(Call& call, double eps) {
                          {&saved_0, Kind::Float, Access::Read, {dots}},
                          {&grad_result, Kind::Float, Access::Read, {dots, D}}},
             .uniforms = {{.integer = weight.present}, {.integer = grad_weight.present}},
+            .blockings = {{.lanes = dots.dims,
+                           .inner = {D.dims},
+                           .combined = dots.dims,
+                           .keyed = D.dims,
+                           .columns = D.dims,
+                           .narrowest = 16,
+                           .splits_rows = true}},
         });
       }
     }

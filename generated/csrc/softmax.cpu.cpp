@@ -102,10 +102,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -130,7 +130,7 @@ void forward_0(const Launch& launch) {
           for (const Line line : tile) {
             auto self_at = self_tile[line];
             auto remembered_at = remembered[line];
-            Partial<Sum<Float>, Float, 2> sum;
+            Partial<Sum<Float>, Float, 4> sum;
             const Amax<Float> amax = amax_slot[line.row];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
@@ -140,11 +140,13 @@ void forward_0(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; nest.remembers && i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_result.prefetch(line, i, 2);
-                next_self.prefetch(line, i, 2);
+              for (; nest.remembers && i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_result.prefetch(line, i, 4);
+                next_self.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {
@@ -193,10 +195,10 @@ void forward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; nest.remembers && i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
@@ -250,10 +252,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_result.prefetch(line, i, 4);
@@ -265,11 +267,11 @@ void backward_0(const Launch& launch) {
               next_grad_result.prefetch(line, i, 1);
               next_result.prefetch(line, i, 1);
             }
-            sum_slot.add(tile, line, sum.merged());
+            if (grad_self_tensor.present()) sum_slot.add(tile, line, sum.merged());
           }
         }
       });
-      sum_slot.finish(panel);
+      if (grad_self_tensor.present()) sum_slot.finish(panel);
 
       // Pass 2.
       panel.pass({.begins = 28, .ends = 64}, [&](Tile& tile) {
@@ -296,10 +298,10 @@ void backward_0(const Launch& launch) {
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
               for (; i + 4 <= line.whole; i += 4) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                element(Whole{i + 2, 2});
-                element(Whole{i + 3, 3});
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
                 next_grad_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
                 next_result.prefetch(line, i, 4);

@@ -130,6 +130,12 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     exp_sum.add(exp_sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      self_packs.edge = self.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -150,7 +156,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      self_packs.edge = self.load(at);
+      if (!tile.holds_edges()) self_packs.edge = self.load(at);
       pass_0(at, self_packs.edge);
     }
   }
@@ -266,6 +272,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     sum.add(sum_terms);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      grad_result_packs.edge = grad_result.load(at);
+      result_packs.edge = result.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin_pass(0); first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -287,8 +300,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      grad_result_packs.edge = grad_result.load(at);
-      result_packs.edge = result.load(at);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) result_packs.edge = result.load(at);
       pass_0(at, grad_result_packs.edge, result_packs.edge);
     }
   }

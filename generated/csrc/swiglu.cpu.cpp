@@ -43,12 +43,14 @@ void forward_0(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_result.prefetch(line, i, 2);
-                next_gate.prefetch(line, i, 2);
-                next_up.prefetch(line, i, 2);
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_result.prefetch(line, i, 4);
+                next_gate.prefetch(line, i, 4);
+                next_up.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {
@@ -118,14 +120,16 @@ void backward_0(const Launch& launch) {
             };
             int64_t i = 0;
             if constexpr (layout.unrolls()) {
-              for (; i + 2 <= line.whole; i += 2) {
-                element(Whole{i, 0});
-                element(Whole{i + 1, 1});
-                next_grad_gate.prefetch(line, i, 2);
-                next_grad_up.prefetch(line, i, 2);
-                next_grad_result.prefetch(line, i, 2);
-                next_up.prefetch(line, i, 2);
-                next_gate.prefetch(line, i, 2);
+              for (; i + 4 <= line.whole; i += 4) {
+                element(Whole{i, 0, 4});
+                element(Whole{i + 1, 1, 4});
+                element(Whole{i + 2, 2, 4});
+                element(Whole{i + 3, 3, 4});
+                next_grad_gate.prefetch(line, i, 4);
+                next_grad_up.prefetch(line, i, 4);
+                next_grad_result.prefetch(line, i, 4);
+                next_up.prefetch(line, i, 4);
+                next_gate.prefetch(line, i, 4);
               }
             }
             for (; i < line.vectors; ++i) {

@@ -55,6 +55,13 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     }
     result.store(at, result_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      gate_packs.edge = gate.load(at);
+      up_packs.edge = up.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -76,8 +83,8 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      gate_packs.edge = gate.load(at);
-      up_packs.edge = up.load(at);
+      if (!tile.holds_edges()) gate_packs.edge = gate.load(at);
+      if (!tile.holds_edges()) up_packs.edge = up.load(at);
       pass_0(at, gate_packs.edge, up_packs.edge);
     }
   }
@@ -155,6 +162,14 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
     if (has_grad_gate) grad_gate.store(at, grad_gate_pack);
     if (has_grad_up) grad_up.store(at, grad_up_pack);
   };
+  if constexpr (Tile::kPeeled) {
+    if (tile.holds_edges() && tile.first_edge() < tile.edges(0)) {
+      const auto at = tile.locate_edge(tile.first_edge());
+      grad_result_packs.edge = grad_result.load(at);
+      up_packs.edge = up.load(at);
+      gate_packs.edge = gate.load(at);
+    }
+  }
 #pragma unroll 1
   for (Index first = tile.begin; first < tile.end; first = tile.after(first)) {
 #pragma unroll
@@ -177,9 +192,9 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 #pragma unroll 1
     for (Index i = tile.first_edge(); i < tile.edges(0); i += tile.edge_step()) {
       const auto at = tile.locate_edge(i);
-      grad_result_packs.edge = grad_result.load(at);
-      up_packs.edge = up.load(at);
-      gate_packs.edge = gate.load(at);
+      if (!tile.holds_edges()) grad_result_packs.edge = grad_result.load(at);
+      if (!tile.holds_edges()) up_packs.edge = up.load(at);
+      if (!tile.holds_edges()) gate_packs.edge = gate.load(at);
       pass_0(at, grad_result_packs.edge, up_packs.edge, gate_packs.edge);
     }
   }

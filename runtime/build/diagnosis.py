@@ -75,10 +75,7 @@ def _compiler() -> Finding:
             toolchain.run_tool(command, "building a C++20 program")
         except BuildError as error:
             return "problem", f"{error}\n{toolchain.INSTALL_CXX}"
-    found = f"{host.version}, {' '.join(host.command)}"
-    if host.is_clang:
-        return "note", f"{found}; with clang CPU ops use one thread, so prefer CXX=g++"
-    return "ok", found
+    return "ok", f"{host.version}, {' '.join(host.command)}"
 
 
 def _nvcc() -> Finding:

@@ -119,7 +119,7 @@ def _path(library: Library, tools: Tools, entry: Path, suffix: str = ".so") -> P
 def _find(library: Library, tools: Tools, snapshot: Snapshot) -> Path | None:
     entry = _entry(library, tools, snapshot)
     try:
-        path = _path(library, tools, entry)
+        path = _path(library, tools.suiting(library), entry)
     except MissingCompiler:
         # What any compiler made of these sources will do.
         for path in filter(cache.is_intact, sorted(entry.glob("*.so"))):
@@ -133,7 +133,7 @@ def _build_all(libraries: Sequence[Library], tools: Tools) -> dict[Library, Path
 
     def build(library: Library) -> tuple[Path, float]:
         started = time.monotonic()
-        path, messages = _build(library, tools, _make)
+        path, messages = _build(library, tools.suiting(library), _make)
         if messages.strip():
             say(f"{library.name}:\n{messages.rstrip()}")
         return path, time.monotonic() - started

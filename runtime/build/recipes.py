@@ -19,6 +19,9 @@ _LANGUAGE_FLAGS = ("-std=c++20", "-O2")
 # Each operation of a formula rounds once, as in eager torch. A compiler that fuses a
 # product into one of its uses makes `x * w` differ from itself.
 _HOST_ROUNDING, _DEVICE_ROUNDING = "-ffp-contract=off", "--fmad=false"
+# gcc would move a long sum into the branch that stores it, and spill its loads. On x86
+# it would also leave the vectors of an unrolled loop one after another.
+_GCC_KERNEL_FLAGS = ("-fno-tree-sink", "-fschedule-insns", "-fsched-pressure")
 _ARCHITECTURE_OPTIONS = ("-arch", "-gencode", "--gpu-architecture", "--generate-code")
 _LINK_FLAGS = ("-shared", "-Wl,-z,defs", "-Wl,-Bsymbolic-functions", "-Wl,--as-needed")
 
@@ -67,6 +70,8 @@ class Library:
     isa: str | None = None
     # Whether to call the compiler, although cpp_extension could.
     direct: bool = False
+    # Whether it needs gcc, although CXX may name clang.
+    by_gcc: bool = False
     # What the line on stderr calls it, if not by its name.
     label: str = ""
 
@@ -78,9 +83,15 @@ class Library:
 class Tools:
     """The tools of one build, each looked for when it is first needed."""
 
+    def __init__(self, compiler: str | None = None) -> None:
+        self._compiler = compiler
+
+    def suiting(self, library: Library) -> "Tools":
+        return Tools("g++") if library.by_gcc and self.host.is_clang else self
+
     @cached_property
     def host(self) -> toolchain.Compiler:
-        return toolchain.host_compiler()
+        return toolchain.host_compiler(self._compiler)
 
     @cached_property
     def nvcc(self) -> toolchain.Compiler:
@@ -145,10 +156,11 @@ def recipe_for(unit: Unit, tools: Tools, isa: str | None = None) -> Recipe:
         host.append("-fno-gnu-unique")
     if not unit.with_torch:
         host.append(_HOST_ROUNDING)
-    elif torch_config.uses_openmp(tools.host):
-        host.append("-fopenmp")
+    else:
+        host += torch_config.thread_flags(tools.host, by_nvcc=unit.by_nvcc)
     if unit.kind == "cpu":
         host += ["-fno-math-errno", *isa_flags(isa or tools.isa)]
+        host += [] if tools.host.is_clang else _GCC_KERNEL_FLAGS
     if unit.by_nvcc:
         flags = ["-x", "cu", *_LANGUAGE_FLAGS, "-Xcompiler", ",".join(host)]
         flags += [_DEVICE_ROUNDING] if unit.kind == "cuda" else []

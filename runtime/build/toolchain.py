@@ -79,9 +79,9 @@ def run_tool(command: Sequence[str], doing: str) -> str:
     return result.stdout
 
 
-def host_compiler() -> Compiler:
-    """The C++ compiler that `torch.utils.cpp_extension` would use: CXX, or `c++`."""
-    setting = os.environ.get("CXX") or "c++"
+def host_compiler(wanted: str | None = None) -> Compiler:
+    """By default the one that `torch.utils.cpp_extension` would use: CXX, or `c++`."""
+    setting = wanted or os.environ.get("CXX") or "c++"
     words = [setting]
     if not shutil.which(setting):
         with suppress(ValueError):  # An open quote: reported as not found, below.

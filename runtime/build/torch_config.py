@@ -55,15 +55,18 @@ def nvcc_flags() -> list[str]:
     return list(cpp_extension.COMMON_NVCC_FLAGS)
 
 
-def uses_openmp(host: Compiler) -> bool:
-    """Whether `at::parallel_for`, an inline function, can run on torch's threads.
+def thread_flags(host: Compiler, *, by_nvcc: bool = False) -> list[str]:
+    """What lets `at::parallel_for`, an inline function, run on torch's threads.
 
     Torch's pool is libgomp's. Clang's OpenMP would start a second pool, whose threads
-    libgomp numbers all as 0, so with clang the loop stays serial.
+    libgomp numbers all as 0, so with clang the loop calls into torch instead.
     """
     import torch
 
-    return torch.backends.openmp.is_available() and not host.is_clang
+    # nvcc runs its host compiler twice, which would include the header twice.
+    if not torch.backends.openmp.is_available() or (host.is_clang and by_nvcc):
+        return []
+    return ["-include", "opmill/torch_threads.h"] if host.is_clang else ["-fopenmp"]
 
 
 def library_flags(*, with_cuda: bool) -> list[str]:
@@ -77,7 +80,7 @@ def library_flags(*, with_cuda: bool) -> list[str]:
 def openmp_link_flags(host: Compiler) -> list[str]:
     import torch
 
-    if not uses_openmp(host):
+    if "-fopenmp" not in thread_flags(host):
         return []
     # Some wheels rename their libgomp; the system's would then be a second pool.
     home = Path(torch.__file__).parent

@@ -59,7 +59,9 @@ class Core:
     ) -> Library:
         unit = Unit(cu_path, "plain", (*KERNEL_FLAGS, *flags))
         link_flags = (str(self._load_core()), _WRAP_FLAG)
-        return Library(name, (unit,), False, link_flags, direct=True, label=label)
+        return Library(
+            name, (unit,), False, link_flags, direct=True, by_gcc=True, label=label
+        )
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
@@ -83,7 +85,9 @@ class Core:
         with self._lock:
             if self._path is None:
                 unit = Unit(CORE_SOURCE, "plain", self._flags)
-                core = Library("emulator", (unit,), False, ("-ldl",), direct=True)
+                core = Library(
+                    "emulator", (unit,), False, ("-ldl",), direct=True, by_gcc=True
+                )
                 (path,) = build_libraries([core])
                 library = ctypes.CDLL(str(path))
                 library.opmill_emulator_take_log.restype = ctypes.c_char_p

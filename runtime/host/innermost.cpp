@@ -53,7 +53,8 @@ void Shapes::find_innermost(const Stage& stage, const Tensor* const* tensors,
     for (int k = 0, place = -1; k < tensor.layout.count; ++k) {
       const int dim = tensor.layout.order[k];
       if (!(tensor.layout.joined & bit(dim))) inside = tensor.shape[++place];
-      const bool broadcast = dots_ & bit(dim) && inside != sizes_[dim];
+      const bool may_broadcast = dots_ & bit(dim) || tensor.shape[place] == 1;
+      const bool broadcast = may_broadcast && inside != sizes_[dim];
       if (broadcast || tensor.layout.ones & bit(dim)) continue;
       inside = sizes_[dim] ? inside / sizes_[dim] : 1;
       enter(dim, tensor.strides[place] * inside);
@@ -65,8 +66,12 @@ void Shapes::find_innermost(const Stage& stage, const Tensor* const* tensors,
     const Placement* best = nullptr;
     for (int n = 0, most = 1; n < operands; ++n) {
       if (!tensors[n]) continue;
-      const int score = 2 * __builtin_popcountll(placements[n].held & among) +
-                        (item(stage.operands, n).access == Access::Read);
+      const Use& use = item(stage.operands, n);
+      const Placement& at = placements[n];
+      // A tensor that is gathered by whole rows spans the axes of its indices too.
+      const bool by_rows = at.own.dim != kNone && at.held & among & bit(at.own.dim);
+      const int spanned = __builtin_popcountll(at.held & among) + by_rows * count(use.indexed);
+      const int score = 2 * spanned + (use.access == Access::Read);
       if (score > most) most = score, best = placements + n;
     }
     return best;

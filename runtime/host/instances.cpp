@@ -1,6 +1,7 @@
 // Reduces a launch to a key, and keeps the table of an op's instances.
 #include "instances.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <string_view>
 
@@ -48,7 +49,10 @@ bool find_key(const Launch& launch, const Innermost& innermost, Key& key) {
   const int first = looped ? launch.kept_dims : 0;
   key.general = false;
   key.wide = launch.wide;
-  key.fits_32_bits = instance_settings.allows_32_bits && fits_32_bits(launch);
+  key.fits_32_bits =
+      instance_settings.allows_32_bits && launch.small_integers && fits_32_bits(launch);
+  key.blocking = innermost.blocking;
+  std::copy(innermost.loops.begin(), innermost.loops.end(), key.loops);
   key.inner = innermost.side;
   const bool is_short = launch.length >= 2 && launch.length <= kMaxShortLength;
   key.length = looped && innermost.is_last_axis && is_short ? launch.length : 0;

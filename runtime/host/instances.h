@@ -1,6 +1,7 @@
 // Picks the instance of a stage that runs a launch. Nothing here knows torch.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <string>
@@ -18,6 +19,8 @@ struct Innermost {
   // Whether the stage loops over one named axis, which is last in every pattern that holds it.
   bool is_last_axis;
   Stride strides[kMaxKeyedOperands];
+  int blocking = 0;
+  std::array<uint8_t, kMaxInnerLoops> loops = {};
 };
 
 // A key, and the function that serves it. runtime/instances.py reads and fills in its first fields.
@@ -65,9 +68,7 @@ class Kernels {
     return launch.general;
   }
 
- private:
-  static constexpr int kBucketBits = 5;
-
+  // Null if there is no instance for the launch.
   template <class Ask>
   StageFunction specialised(int stage, const Launch& launch, const Innermost& innermost, Ask ask) {
     Instance wanted = {.stage = stage, .operand_count = launch.operand_count};
@@ -78,6 +79,9 @@ class Kernels {
     insert(wanted);
     return wanted.function;
   }
+
+ private:
+  static constexpr int kBucketBits = 5;
 
   std::atomic<const Instance*>& bucket(const Instance& instance);
   const Instance* find(const Instance& wanted);

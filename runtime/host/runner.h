@@ -49,10 +49,7 @@ class Runner : public Call {
   }
 
   // A stage with those sums rounds a row in its own way, and runs only on enough rows.
-  bool may_spread(int64_t length, int64_t held) const final {
-    if (at::globalContext().deterministicAlgorithms()) return false;
-    return runs_on_cpu() || length <= (compute_dtype == Dtype::Float64 ? held / 2 : held);
-  }
+  bool may_spread() const final { return !at::globalContext().deterministicAlgorithms(); }
 
   void launch(const Stage& stage) final {
     if (!kernels_) choose_back_end();
@@ -69,15 +66,33 @@ class Runner : public Call {
     launch.length = size_of(union_of(stage.looped));
     if (launch.length == 0) services.selected(0);
     if (launch.rows == 0 || (launch.length == 0 && !stage.reduces)) return;
-    lay_out(stage, tensors.data(), launch);
+    StrideTable table(total);
+    tabulate(stage, tensors.data(), launch, table);
     launch.uniforms = stage.uniforms.begin();
     launch.wide = compute_dtype == Dtype::Float64;
     launch.deterministic = at::globalContext().deterministicAlgorithms();
     launch.independent_rows = launch.deterministic && count(stage.kept) > 0;
+    launch.small_integers = true;
+    for (const double magnitude : stage.magnitudes)
+      launch.small_integers &= magnitude < INT32_MAX || !runs_on_cpu();
     launch.stream = stream_;
     launch.host = &services;
     const auto innermost = [&](Innermost& found) { find_innermost(stage, tensors.data(), found); };
     const auto ask = [&](const std::string& what) { ask_python(binding_, back_end_ + what); };
+    if (count(stage.blockings) && runs_on_cpu() && instance_settings.enabled) {
+      Innermost lanes;
+      if (lay_out_blocked(stage, tensors.data(), table, launch, lanes)) {
+        StageFunction blocked = kernels_->specialised(stage.number, launch, lanes, ask);
+        // A wheel lacks most sizes, and has an instance that reads them.
+        lanes.loops = {};
+        if (!blocked) blocked = kernels_->specialised(stage.number, launch, lanes, ask);
+        if (blocked) {
+          blocked(launch);
+          if (!services.declined) return;
+        }
+      }
+    }
+    lay_out(stage, table, launch);
     kernels_->choose(stage.number, launch, innermost, ask)(launch);
     // The caching allocator hands freed GPU memory only to later work on the same stream.
     if (!emulator_) scratch_.clear();
@@ -136,6 +151,7 @@ class Runner : public Call {
     }
 
     void spread(int64_t parts) override {
+      call_.has_spread = true;
       call_.set_size(call_.parts().dims, parts);
       for (int n = 0; n < launch_.operand_count; ++n) {
         const Use& use = item(stage_.operands, n);
@@ -148,6 +164,8 @@ class Runner : public Call {
       }
     }
 
+    void decline() override { declined = true; }
+
     [[noreturn]] void fail(int site, int64_t value) override {
       call_.fail_at(item(stage_.sites, site), value);
     }
@@ -159,6 +177,8 @@ class Runner : public Call {
     }
 
     int threads() override { return at::get_num_threads(); }
+
+    bool declined = false;
 
    private:
     Runner& call_;
@@ -194,6 +214,7 @@ class Runner : public Call {
                     : use.kind == Kind::Int ? Dtype::Int64
                                             : compute_dtype;
     if (!use.tensor || (use.access == Access::Spread && !runs_on_cpu())) return nullptr;
+    has_spread |= use.access == Access::Spread;
     const int number = number_of(*use.tensor);
     const Slot& slot = slots_[number];
     if (!slot.tensor && number >= op.temporary(0)) {

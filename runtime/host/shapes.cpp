@@ -73,15 +73,19 @@ void Shapes::place(Tensor& tensor, Pattern pattern) {
   }
 }
 
-void Shapes::strides_of(const Tensor* tensor, int64_t* strides) const {
+void Shapes::strides_of(const Tensor* tensor, int64_t* strides, bool keeps_ones) const {
   for (Dims dims = named_ | dots_; dims; dims &= dims - 1) strides[lowest(dims)] = 0;
   if (!tensor || !tensor->present) return;
   int64_t stride = 0;
   bool continues = false;
   for (int k = tensor->layout.count - 1, place = tensor->rank; k >= 0; --k) {
     const int dim = tensor->layout.order[k];
-    if (!continues) stride = tensor->shape[--place] == 1 ? 0 : tensor->strides[place];
-    if (sizes_[dim] != 1) strides[dim] = stride;
+    const bool counts = sizes_[dim] != 1 || keeps_ones;
+    if (!continues) {
+      const bool is_own = tensor->shape[--place] != 1 || (keeps_ones && sizes_[dim] == 1);
+      stride = is_own ? tensor->strides[place] : 0;
+    }
+    if (counts) strides[dim] = stride;
     continues = tensor->layout.joined & bit(dim);
     if (continues) stride *= sizes_[dim];
   }

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "opmill/call.h"
 
 namespace opmill::host {
 
 using program::Axis;
+using program::Blocking;
 using program::Dims;
 using program::kMaxRank;
 using program::Layout;
@@ -50,6 +52,36 @@ struct Shape {
   int64_t strides[kMaxRank];
 };
 
+// A row for each operand of a launch: its stride along each dimension of the call, and then the
+// elements that it spans.
+class StrideTable {
+ public:
+  static constexpr int kSpan = kMaxRank;
+
+  explicit StrideTable(int operands)
+      : operands_(operands),
+        far_(operands > kFewOperands ? operands * kWidth : 0),
+        rows_(far_.empty() ? nearby_ : far_.data()) {}
+  StrideTable(const StrideTable&) = delete;
+
+  int64_t* operator[](int operand) const { return rows_ + operand * kWidth; }
+
+  // The largest operand that moves along both decides.
+  bool is_inside(int a, int b) const;
+  // Gives the launch one more dimension, which lies along `dim` or has size 1.
+  void append(Launch& launch, int64_t size, int dim) const;
+  // Whether `dim` goes on where the launch's last dimension ends, in every operand.
+  bool continues(const Launch& launch, int dim) const;
+
+ private:
+  static constexpr int kWidth = kSpan + 1, kFewOperands = 16;
+
+  const int operands_;
+  int64_t nearby_[kFewOperands * kWidth];
+  std::vector<int64_t> far_;
+  int64_t* const rows_;
+};
+
 struct Innermost;
 
 class Shapes : public program::Call {
@@ -68,19 +100,29 @@ class Shapes : public program::Call {
   int64_t size_of(Dims dims) const;
   void set_size(Dims dim, int64_t size) { sizes_[lowest(dim)] = size; }
   // The stride along each dimension of the call; 0 along those that the tensor lacks.
-  void strides_of(const Tensor* tensor, int64_t* strides) const;
+  // With `keeps_ones`, one of size 1 has the stride that torch gave it.
+  void strides_of(const Tensor* tensor, int64_t* strides, bool keeps_ones = false) const;
   bool same_strides(const Tensor& a, const Tensor& b) const;
   // The sizes of a new tensor, with dense strides in the order of `like`'s. Returns whether
   // that told any order.
   bool shape_of(const Layout& layout, const Tensor* like, Shape& shape) const;
 
-  // Fills in the dimensions and strides of a launch whose operands have all else set.
+  // Fills the table, and the indexed axes of a launch whose operands have all else set.
   // `tensors` are null for the operands without strides.
-  void lay_out(const Stage& stage, const Tensor* const* tensors, Launch& launch) const;
+  void tabulate(const Stage& stage, const Tensor* const* tensors, Launch& launch,
+                StrideTable& table) const;
+  // Fills in the dimensions and strides of the launch.
+  void lay_out(const Stage& stage, const StrideTable& table, Launch& launch) const;
+  // The same for the blocked kernel that suits the launch best, with what its key needs. False if
+  // none does.
+  bool lay_out_blocked(const Stage& stage, const Tensor* const* tensors, const StrideTable& table,
+                       Launch& launch, Innermost& found) const;
   void find_innermost(const Stage& stage, const Tensor* const* tensors, Innermost& found) const;
 
  private:
   void require_room(int dims) const;
+  bool lay_out(const Stage& stage, const Blocking& blocking, const StrideTable& table,
+               Launch& launch) const;
 
   // The named axes have the lowest dimensions, and `...` the highest.
   Dims named_ = 0;

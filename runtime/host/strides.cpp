@@ -1,22 +1,45 @@
 // Sorts the dimensions of a launch by their strides, and merges those that are contiguous.
-#include <vector>
-
 #include "shapes.h"
 
 namespace opmill::host {
 
-void Shapes::lay_out(const Stage& stage, const Tensor* const* tensors, Launch& launch) const {
-  // A row for each operand: its stride along each dimension, and the elements that it spans.
-  constexpr int kSpan = kMaxRank, width = kSpan + 1, kFewOperands = 16;
-  const int operands = launch.operand_count;
-  int64_t nearby[kFewOperands * width];
-  std::vector<int64_t> far(operands > kFewOperands ? operands * width : 0);
-  int64_t* const table = far.empty() ? nearby : far.data();
+bool StrideTable::is_inside(int a, int b) const {
+  int64_t largest = 0;
+  bool inside = false;
+  for (int n = 0; n < operands_; ++n) {
+    const int64_t* strides = (*this)[n];
+    if (!strides[a] || !strides[b] || strides[a] == strides[b] || strides[kSpan] <= largest)
+      continue;
+    largest = strides[kSpan], inside = strides[a] < strides[b];
+  }
+  return inside;
+}
+
+void StrideTable::append(Launch& launch, int64_t size, int dim) const {
+  if (launch.dims == kMaxDims) {
+    throw Refusal{"the tensors' strides leave over " + std::to_string(kMaxDims) +
+                  " dimensions that cannot merge; make them contiguous"};
+  }
+  for (int n = 0; n < operands_; ++n)
+    launch.operands[n].stride[launch.dims] = dim == kNone ? 0 : (*this)[n][dim];
+  launch.size[launch.dims++] = size;
+}
+
+bool StrideTable::continues(const Launch& launch, int dim) const {
+  const int last = launch.dims - 1;
+  for (int n = 0; n < operands_; ++n) {
+    if ((*this)[n][dim] != launch.operands[n].stride[last] * launch.size[last]) return false;
+  }
+  return true;
+}
+
+void Shapes::tabulate(const Stage& stage, const Tensor* const* tensors, Launch& launch,
+                      StrideTable& table) const {
   int dims[kMaxRank];
-  for (int n = 0; n < operands; ++n) {
+  for (int n = 0; n < launch.operand_count; ++n) {
     const Use& use = item(stage.operands, n);
     Operand& operand = launch.operands[n];
-    int64_t* strides = table + n * width;
+    int64_t* strides = table[n];
     strides_of(tensors[n], strides);
     const auto along = [&](const Axis& axis) { return axis.dims ? strides[lowest(axis.dims)] : 0; };
     for (const program::Fixed& at : use.fixed) {
@@ -39,50 +62,30 @@ void Shapes::lay_out(const Stage& stage, const Tensor* const* tensors, Launch& l
       if (!(own & bit(dim))) strides[dim] = 0;
       if (strides[dim]) span *= sizes_[dim];
     }
-    strides[kSpan] = use.access == Access::Position ? 0 : span;
+    strides[StrideTable::kSpan] = use.access == Access::Position ? 0 : span;
   }
-  // The largest operand that moves along both decides.
-  auto is_inside = [&](int a, int b) {
-    int64_t largest = 0;
-    bool inside = false;
-    for (const int64_t* strides = table; strides < table + operands * width; strides += width) {
-      if (!strides[a] || !strides[b] || strides[a] == strides[b] || strides[kSpan] <= largest)
-        continue;
-      largest = strides[kSpan], inside = strides[a] < strides[b];
-    }
-    return inside;
-  };
+}
+
+void Shapes::lay_out(const Stage& stage, const StrideTable& table, Launch& launch) const {
+  int dims[kMaxRank];
   launch.dims = 0;
-  auto add_dim = [&](int64_t size, int dim) {
-    if (launch.dims == kMaxDims) {
-      throw Refusal{"the tensors' strides leave over " + std::to_string(kMaxDims) +
-                    " dimensions that cannot merge; make them contiguous"};
-    }
-    for (int n = 0; n < operands; ++n) {
-      launch.operands[n].stride[launch.dims] = dim == kNone ? 0 : table[n * width + dim];
-    }
-    launch.size[launch.dims++] = size;
-  };
   auto add_side = [&](List<Dims> axes, int64_t elements) {
-    if (elements <= 1) return add_dim(elements, kNone);
+    if (elements <= 1) return table.append(launch, elements, kNone);
     int sorted[kMaxRank], found = 0;
     for (int k = list_dims(axes, dims); k-- > 0;) {
       if (sizes_[dims[k]] == 1) continue;
       int place = found++;
-      for (; !stage.in_order && place > 0 && is_inside(dims[k], sorted[place - 1]); --place) {
+      for (; !stage.in_order && place > 0 && table.is_inside(dims[k], sorted[place - 1]); --place) {
         sorted[place] = sorted[place - 1];
       }
       sorted[place] = dims[k];
     }
     for (int k = 0; k < found; ++k) {
-      const int last = launch.dims - 1;
-      bool merges = k > 0;
-      for (int n = 0; merges && n < operands; ++n) {
-        merges =
-            table[n * width + sorted[k]] == launch.operands[n].stride[last] * launch.size[last];
+      if (k > 0 && table.continues(launch, sorted[k])) {
+        launch.size[launch.dims - 1] *= sizes_[sorted[k]];
+      } else {
+        table.append(launch, sizes_[sorted[k]], sorted[k]);
       }
-      if (merges) launch.size[last] *= sizes_[sorted[k]];
-      if (!merges) add_dim(sizes_[sorted[k]], sorted[k]);
     }
   };
   add_side(stage.kept, launch.rows);

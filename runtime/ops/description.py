@@ -18,6 +18,11 @@ class Item(NamedTuple):
 
     form: Literal["one", "optional", "group", "star", "dots"]
     axes: tuple[str, ...]
+    broadcasts: bool = False
+
+
+def one_or_1(axis: str) -> Item:
+    return Item("one", (axis,), True)
 
 
 def one(axis: str) -> Item:

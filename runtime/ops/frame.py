@@ -57,6 +57,8 @@ class Frame:
         for item in type.pattern:
             if item.form == "optional":
                 tensor = indexing.with_rank(tensor, -self.dim(item.axes[0]))
+            elif item.broadcasts:
+                tensor = self.spread(tensor, *item.axes)
         return tensor
 
     def _widened(self, tensor: Tensor, kind: str) -> Tensor:

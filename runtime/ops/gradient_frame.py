@@ -57,7 +57,10 @@ class GradientFrame(Frame):
         value = with_rank(self.spread(value, *axes), len(self._dim))
         own = dict(zip([d[0] for d in call.dimensions[name]], call.shapes[name]))
         dots = call.places(call.op.parts) if DOTS in self._types[name].axes else []
-        summed = [self._dim[place] for place in dots if surely(own.get(place, 1) == 1)]
+        loose = [(i.axes[0], 0) for i in self._types[name].pattern if i.broadcasts]
+        summed = [
+            self._dim[place] for place in dots + loose if surely(own.get(place, 1) == 1)
+        ]
         if summed:
             value = value.sum(summed, keepdim=True)
         dims = [self._dim[place] for d in call.dimensions[name] for place in d]

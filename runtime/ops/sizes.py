@@ -91,6 +91,15 @@ def quotient(whole: Any, part: Any) -> Any:
     return 0 if is_zero(part) else whole // part
 
 
+def stretched(sizes: Sequence[Any]) -> Any:
+    """The size of an axis that these sizes broadcast to, if they do."""
+    return ([size for size in sizes if not surely(size == 1)] + [1])[0]
+
+
+def stretches(size: Any, to: Any) -> Any:
+    return True if surely(size == 1) else size == to
+
+
 def equal(a: Sizes, b: Sizes) -> list[Any]:
     return [own == other for own, other in zip(a, b)] if len(a) == len(b) else [False]
 

@@ -279,6 +279,13 @@ class _Draw:
             if item.form == "dots" and shrinks and self.may_shrink(argument) and part:
                 part[self.random.randrange(len(part))] = 1
                 part = part[self.random.randrange(2) :]
+            if item.broadcasts and (broadcasts or self.random.random() < 0.5):
+                is_plain = (
+                    not i.broadcasts and i.axes == item.axes
+                    for t in self.subject.tensors.values()
+                    for i in t.pattern
+                )
+                part = [1] if any(is_plain) else part
             shape += part
         return shape
 

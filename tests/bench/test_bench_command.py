@@ -40,6 +40,7 @@ def bench(tmp_path):
             (tmp_path / "mine.yaml").write_text(cases)
             options += ("--cases", str(tmp_path / "mine.yaml"))
         quick = ["--seconds", "0", "--peers", "torch,eager", "--dtype", "float32"]
+        quick += ["--allocator", "own"]
         return main(["bench", str(OPS), *quick, "--out", str(tmp_path), *options])
 
     return run

@@ -181,7 +181,8 @@ def test_explain_shows_stages_passes_and_saved_tensors(opmill):
 
 def test_explain_shows_each_schedule_and_on_request_the_passes(opmill):
     said = opmill("explain", ROOT / "ops.yaml", "rms_norm")
-    assert "    CPU       lanes along or across rows" in said
+    assert "    CPU       blocked, lanes along [...], for rows of up to 16" in said
+    assert "    or        lanes along or across rows" in said
     assert "holds self in registers, for rows of up to 16,384" in said
     longer = opmill("explain", ROOT / "ops.yaml", "rms_norm", "--passes")
     assert longer.startswith("formula:") and longer.endswith(said)

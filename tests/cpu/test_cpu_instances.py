@@ -3,13 +3,12 @@
 Every input ends at a page that cannot be read, so a load past its tail is a crash.
 """
 
-import ctypes
 import itertools
-import mmap
 
 import pytest
 import torch
 import torch.nn.functional as F
+from cpu_support import guarded
 
 import codegen
 from runtime import instances
@@ -64,16 +63,6 @@ SHAPES = [(1, 17), (3, 16), (37, 100), (301, 64), (1100, 33), (3, 20_011), (9001
 @pytest.fixture(scope="module")
 def ops():
     return codegen.loads(OPS)
-
-
-def guarded(tensor):
-    page, size = mmap.PAGESIZE, tensor.nbytes
-    readable = -(-size // page) * page
-    memory = torch.frombuffer(mmap.mmap(-1, readable + page), dtype=torch.uint8)
-    end = ctypes.c_void_p(memory.data_ptr() + readable)
-    assert ctypes.CDLL(None).mprotect(end, ctypes.c_size_t(page), 0) == 0
-    own = memory[readable - size : readable].view(tensor.dtype).view(tensor.shape)
-    return own.copy_(tensor)
 
 
 def transposed(tensor):
@@ -246,7 +235,7 @@ def test_short_rows_have_an_instance_of_their_own(
 ):
     shapes = [(rows, length) for rows in (2, 16, 47, 30_001)]
     assert_agrees(ops, name, "dense", dtype, shapes)
-    assert {each.key.length for each in specialised} == {length}
+    assert {max(each.key.length, *each.key.loops) for each in specialised} == {length}
 
 
 def test_an_instance_hands_on_a_launch_too_narrow_for_its_lanes(ops, specialised):

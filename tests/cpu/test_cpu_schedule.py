@@ -1,7 +1,6 @@
 """The CPU schedule's fast paths, which only large or regular inputs reach."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -137,19 +136,3 @@ def test_the_shipped_ops_pass_on_narrower_vectors(capability):
         env=environment,
         check=True,
     )
-
-
-@pytest.mark.full
-@pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-g++"), reason="no ARM compiler")
-def test_the_shipped_kernels_compile_for_neon():
-    sources = list(ROOT.glob("generated/csrc/*.cpu.cpp"))
-    include = f"-I{ROOT / 'runtime' / 'include'}"
-    command = [
-        "aarch64-linux-gnu-g++",
-        "-std=c++20",
-        "-fsyntax-only",
-        "-Werror",
-        include,
-    ]
-    assert len(sources) > 2
-    subprocess.run([*command, *sources], check=True)

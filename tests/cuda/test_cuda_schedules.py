@@ -148,9 +148,18 @@ def test_column_sums_over_rows_of_any_number(home, dtype, shape):
     assert len(kernels(report, "fused")) == 2 and not kernels(report, "backward")
 
 
-def test_rows_too_long_for_column_sums_take_separate_stages(home):
-    for x in (real(16, 8200), real(16, 4100, dtype=torch.float64)):
-        assert not kernels(check(home, "rms_norm", x, x[0].clone()), "fused")
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("length", [1023, 4097, 8200, 16384])
+def test_long_and_odd_rows_sum_their_columns_in_the_row_pass(home, dtype, length):
+    x = real(17, length, dtype=dtype)
+    report = check(home, "rms_norm", x, x[0].clone(), _multiprocessors=2)
+    assert len(kernels(report, "fused")) == 2 and not kernels(report, "backward")
+
+
+def test_rows_too_long_for_a_cluster_take_separate_stages(home):
+    x = real(16, 70_000)
+    report = check(home, "rms_norm", x, x[0].clone())
+    assert kernels(report, "backward") and not kernels(report, "fused")
 
 
 def test_a_result_may_be_the_memory_of_an_argument(home):

@@ -206,7 +206,10 @@ class _StageRun:
         return {fold.result: self._result(fold.name, dims, value, position)}
 
     def _result(self, how, dims, value, position):
-        if position is None or self.frame.size(*self.stage.looped) == 0:
+        is_empty = self.frame.size(*self.stage.looped) == 0
+        if is_empty and how == "amax" and value.dtype == torch.int64:
+            return reductions.sum(value, dims) + torch.iinfo(torch.int64).min
+        if position is None or is_empty:
             return getattr(reductions, how)(value, dims)
         extreme = getattr(reductions, "a" + how[3:])(value, dims)
         hit = (value == extreme) | (value != value)
@@ -279,4 +282,11 @@ class _StageRun:
         at = {axis: torch.tensor(place) for axis, place in operand.fixed}
         at |= zip(operand.indexed, indices, strict=True)
         tensor = self.frame.spread(tensor, *at)
-        return self.frame.gather(tensor, at, True) if at else tensor
+        if not at:
+            return tensor
+        found = self.frame.gather(tensor, at, True)
+        # Both back ends read 0 out of range.
+        for axis, index in at.items():
+            inside = (index >= 0) & (index < self.frame.size(axis))
+            found = found.where(inside, found.new_zeros(()))
+        return found

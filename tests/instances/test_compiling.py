@@ -84,7 +84,9 @@ def test_past_64_instances_the_general_one_serves(monkeypatch):
     asked = []
 
     def find(self, op, back_end, key):
-        """The general instance can stand in for any, and is compiled already."""
+        """The general instance can stand in for any row kernel, and is compiled already."""
+        if key.blocking:
+            return None
         asked.append(key)
         stages = native.pointer(self._ops[op], "opmill_stages")
         return type(stages).from_address(stages.value + 8 * key.stage).value
@@ -101,7 +103,8 @@ def test_past_64_instances_the_general_one_serves(monkeypatch):
                     found = generated.rms_norm(x, given)
                     torch.testing.assert_close(found, right.to(dtype))
     assert len(asked) == 64
-    assert [each.specialised for each in reached] == [True] * 64 + [False] * 32
+    served = [each.specialised for each in reached if not each.key.blocking]
+    assert served == [True] * 64 + [False] * 32
 
 
 def test_a_tree_that_changed_after_its_import_is_not_compiled(
@@ -118,7 +121,7 @@ def test_build_compiles_the_usual_keys_ahead(tmp_path, capsys, as_for_a_user):
     assert "building centre forward_0 for float32" in capsys.readouterr().err
     with instances.override() as reached:
         check(ops, whole(7, 50))
-        check(ops, whole(2, 3, 10))
+        check(ops, whole(2, 3, 17))
     assert [each.specialised for each in reached] == [True]
     assert capsys.readouterr().err == ""
 
@@ -128,7 +131,7 @@ KINDS = {
     "dense": "!key.general && key.operands[1].stride == Stride::One",
     "strided": "!key.general && key.operands[1].stride == Stride::Any",
     "across rows": "key.inner == Side::Kept",
-    "short rows": "key.length > 0",
+    "short rows": "key.loops[0] > 0",
     "64-bit offsets": "!key.general && !key.fits_32_bits",
     "bfloat16": "key.operands[1].dtype == Dtype::BFloat16",
     "float64": "!key.general && key.wide",

@@ -53,10 +53,11 @@ CALLS = {
 }
 
 
-def keys_of(call, **options):
+def keys_of(call, blocked=False, **options):
+    """A call that is refused a blocked kernel goes on to ask for a row kernel."""
     with instances.override(compiles=False, **options) as reached:
         call()
-    return [each.key for each in reached]
+    return [each.key for each in reached if bool(each.key.blocking) == blocked]
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -101,6 +102,16 @@ def test_only_a_short_named_last_axis_enters_the_key(ops, size, length):
     x = torch.ones(20, size)
     assert [key.length for key in keys_of(lambda: ops.rms_norm(x))] == [length]
     assert [key.length for key in keys_of(lambda: ops.softmax(x))] == [0]
+
+
+@pytest.mark.parametrize(
+    "size, loops", [(1, [1, 0]), (8, [8, 0]), (9, [0]), (16, [0]), (17, [])]
+)
+def test_short_rows_ask_for_a_blocked_kernel_of_their_size_then_of_any(
+    ops, size, loops
+):
+    keys = keys_of(lambda: ops.rms_norm(torch.ones(20, size)), blocked=True)
+    assert [key.loops[0] for key in keys] == loops
 
 
 def far_apart(shape, strides):

@@ -9,7 +9,9 @@ from codegen.ir.structural import Composite
 from codegen.ops.access import Gather, Scatter
 from codegen.ops.reduce import Reduce
 from codegen.passes.order import PASSES
+from codegen.pipeline import plan_file
 from codegen.plan.describe import explain, explain_passes
+from codegen.spec import read_text
 
 
 def folds(draft):
@@ -149,3 +151,47 @@ def test_explain_lists_the_graph_after_each_pass():
     assert "  e%0: float[D, N] = exp(x)\n" in text
     assert "drop_proven_checks:\n  no change\n" in text
     assert text.endswith(explain(planned))
+
+
+@pytest.mark.parametrize(
+    ("index", "stays"),
+    [
+        ("arange(D) + arange(K) - 1", False),
+        ("2 * arange(D) + 3 * arange(K)", False),
+        ("arange(D) * arange(K)", True),
+        ("minimum(arange(D) + arange(K), D - 1)", True),
+    ],
+)
+def test_invert_windows_leaves_no_scatter_for_an_affine_index(index, stays):
+    formula = f"sum(gather(x, D, {index}, fill=0) * w, K)"
+    before, after = around("invert_windows", formula, w="float[K]")
+    assert backward(Scatter, before) and bool(backward(Scatter, after)) == stays
+
+
+def test_merge_scatters_gives_an_interpolation_one_scatter():
+    formula = "gather(x, D, i) * w + gather(x, D, i + 1) * (1 - w)"
+    tensors = {"i": "index[K]", "w": "float[K]", "result": "float[N, K]"}
+    drafts = around("merge_scatters", formula, **tensors)
+    assert [len(backward(Scatter, draft)) for draft in drafts] == [2, 1]
+
+
+def test_merge_sums_drops_a_sum_over_the_batch_that_only_feeds_another():
+    def sums(formula):
+        _, after = around("merge_sums", formula, x="float[B, H, Q, K]", w="float[H]")
+        return sorted(node.over for node in backward(Reduce, after))
+
+    assert sums("x + w * abs(arange(Q) - arange(K))") == [("B", "Q", "K")]
+    assert sums("x + exp(w * arange(Q))") == [("B", "K"), ("Q",)]
+
+
+def test_a_write_checks_its_indices_first_and_needs_no_copy():
+    (planned,) = plan_file(
+        read_text(
+            "- func: f(Tensor(a!) x, Tensor t, Tensor i) -> ()\n"
+            '  tensors: {x: "float[N, D]", t: "float[V, D]", i: "index[N]"}\n'
+            "  compute: x[...] = x * gather(t, V, i)\n"
+        )
+    )
+    program = planned.paths[0].forward
+    assert [stage.kind for stage in program.stages] == ["reduce", "map"]
+    assert not any(temporary.type.axes for temporary in program.temporaries)

@@ -116,6 +116,25 @@ struct Site {
   const Axis* axis = nullptr;
 };
 
+// The loops of one of a stage's blocked CPU kernels. See codegen/passes/blocking.py.
+struct Blocking {
+  Dims lanes;
+  Dims line = 0;
+  List<Dims> inner = {};
+  // The outer axes whose positions add to the same elements.
+  Dims combined = 0;
+  // The indexed axes whose index changes from lane to lane.
+  Dims moved = 0;
+  // The inner axes whose sizes enter the key, and an axis that must be short to suit it.
+  Dims keyed = 0;
+  Dims columns = 0;
+  // The longest row that suits it, if there is a limit, and the fewest lanes.
+  int longest = 0;
+  int narrowest = 0;
+  // Whether threads share the sum of a row.
+  bool splits_rows = false;
+};
+
 struct Stage {
   // Its place in the op's kernel files.
   int number;
@@ -130,6 +149,9 @@ struct Stage {
   List<Use> operands = {};
   List<Uniform> uniforms = {};
   List<Site> sites = {};
+  List<Blocking> blockings = {};
+  // Bounds on the magnitudes of the integers that its CPU kernels would keep in 32 bits.
+  List<double> magnitudes = {};
 };
 
 constexpr uint64_t only_path(int index) { return uint64_t(1) << index; }
@@ -188,8 +210,8 @@ class Call {
   virtual void zero(Tensor& /*temporary*/, const Tensor* /*result*/ = nullptr) {}
   virtual bool is_separate(const Tensor& /*temporary*/) const { return true; }
   virtual bool runs_on_cpu() const { return false; }
-  // Whether a stage may sum across rows of this length. A GPU holds up to `held` floats of one.
-  virtual bool may_spread(int64_t /*length*/, int64_t /*held*/) const { return false; }
+  // Whether a stage along rows may also sum across them.
+  virtual bool may_spread() const { return false; }
   virtual int64_t stride(const Tensor& tensor, const Axis& axis) const = 0;
   // A temporary gets its memory at its first launch.
   virtual void launch(const Stage&) {}
@@ -199,6 +221,8 @@ class Call {
   // With symbolic sizes a program runs no check. It only sets the paths that its scalars allow.
   bool reads_sizes = true;
   uint64_t possible_paths = 1;
+  // Whether such a stage has run. On a GPU it does nothing if its registers cannot hold a row.
+  bool has_spread = false;
   Dtype float_dtype = Dtype::Float32;
   Dtype acc_dtype = Dtype::Float32;
   // What kernels compute floats in: `acc_dtype`, unless they move wider elements.

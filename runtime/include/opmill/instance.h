@@ -15,6 +15,7 @@ namespace opmill {
 constexpr int kMaxKeyedOperands = 64;
 // The longest row whose length enters a key.
 constexpr int kMaxShortLength = 8;
+constexpr int kMaxInnerLoops = 4;
 
 // In elements, along the first dimension of the inner side. Where it has size 1, any of these may
 // be given.
@@ -32,11 +33,16 @@ struct Key {
   bool general = true;
   // Whether floats compute in double.
   bool wide = false;
-  // Whether the number of elements, and every operand's largest offset, is below 2^31.
+  // Whether the number of elements, every operand's largest offset, and on the CPU each integer
+  // that the generator has narrowed, is below 2^31.
   bool fits_32_bits = false;
   Side inner = Side::Looped;
   // The length of a row, if that is a short innermost axis; else 0.
   uint8_t length = 0;
+  // From 1 on, which of the stage's blocked CPU kernels it is. Strides then go along its lanes.
+  uint8_t blocking = 0;
+  // The sizes of that kernel's inner loops, where they are short and no batch; else 0.
+  uint8_t loops[kMaxInnerLoops] = {};
   OperandKey operands[kMaxKeyedOperands] = {};
 };
 

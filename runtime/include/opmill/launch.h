@@ -65,6 +65,8 @@ class Host {
   virtual void selected(int64_t count) = 0;
   // Gives each Spread operand of a CUDA stage memory for so many parts, one after another.
   virtual void spread(int64_t parts) = 0;
+  // Says that a blocked kernel has done nothing, since these sizes do not suit it.
+  virtual void decline() = 0;
   // Raises the error of the stage's check number `site`. For CPU kernels.
   [[noreturn]] virtual void fail(int site, int64_t value) = 0;
   // Runs work(context, part) for each part in [0, parts) on torch's threads.
@@ -78,6 +80,9 @@ class Host {
 // Dimensions [0, kept_dims) span the rows, and [kept_dims, dims) one row. Each side has at
 // least one, and starts with the one that is innermost in the memory of the largest operands.
 // A select stage's are in row-major order instead, last dimension first.
+//
+// A blocked kernel gets its lanes' dimension, its lines' and its inner ones first. Of the outer
+// ones that follow, those before `kept_dims` add to the same elements.
 //
 // `rows` is never 0. `length` is 0 only in a stage that reduces.
 struct Launch {
@@ -97,6 +102,8 @@ struct Launch {
   bool deterministic;
   // Whether a row's bits must not depend on the other rows, as in that mode where there can be any.
   bool independent_rows;
+  // Whether the integers that the stage would narrow fit 32 bits.
+  bool small_integers;
   void* stream;
   Host* host;
   // The stage's general instance, for sizes that suit another instance badly.

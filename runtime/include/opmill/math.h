@@ -5,6 +5,7 @@
 #include "opmill/math/vector_basic.h"
 #include "opmill/math/vector_convert.h"
 #include "opmill/math/vector_exp.h"
+#include "opmill/math/vector_int32.h"
 #include "opmill/math/vector_lanewise.h"
 #include "opmill/math/vector_log.h"
 #include "opmill/math/vector_trig.h"

@@ -86,6 +86,15 @@ inline int64_t product(List<int64_t> sizes) {
   return total;
 }
 
+// The size of an axis that these sizes broadcast to, if they do.
+inline int64_t stretched(List<int64_t> sizes) {
+  for (const int64_t size : sizes) {
+    if (size != 1) return size;
+  }
+  return 1;
+}
+constexpr bool stretches(int64_t size, int64_t to) { return size == 1 || size == to; }
+
 inline bool equal(Sizes a, Sizes b) {
   bool same = a.count == b.count;
   for (int n = 0; same && n < a.count; ++n) same = a.data[n] == b.data[n];

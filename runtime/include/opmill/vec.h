@@ -1,5 +1,6 @@
-// One thin layer over the CPU's vectors: Vec<float>, Vec<double>, Vec<int64_t> and Mask, which
-// all have kLanes lanes. Only the files that vec/isa.h picks from know an instruction set.
+// One thin layer over the CPU's vectors: Vec<float>, Vec<double>, Vec<int64_t>, Vec<int32_t> and
+// Mask, which all have kLanes lanes. Only the files that vec/isa.h picks from know an instruction
+// set.
 #pragma once
 
 #include "opmill/vec/lanes.h"

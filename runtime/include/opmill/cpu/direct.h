@@ -11,6 +11,7 @@ struct Cursor {
   char* data;
   int64_t step;
   bool streams;
+  V held[kMostUnrolled];
 
   OPMILL_INLINE V load(Whole i) const { return load(i.number); }
   OPMILL_INLINE V load(Masked i) const {
@@ -18,7 +19,14 @@ struct Cursor {
     return load_first<V, kDtype>(data + i.number * step, i.lanes);
   }
 
-  OPMILL_INLINE void store(Whole i, V value) const { store(i.number, value); }
+  // An unrolled loop stores last. The compiler could move no load above a store, and so could not
+  // interleave the vectors' long chains of arithmetic.
+  OPMILL_INLINE void store(Whole i, V value) {
+    held[i.place] = value;
+    if (i.place < i.places - 1) return;
+#pragma GCC unroll 4
+    for (int place = 0; place < i.places; ++place) store(i.number - i.place + place, held[place]);
+  }
   OPMILL_INLINE void store(Masked i, V value) const {
     if (kStride == Stride::Any || i.lanes == kLanes) return store(i.number, value);
     store_first<V, kDtype>(value, data + i.number * step, i.lanes);
@@ -82,7 +90,7 @@ class Direct {
       return Constant<V>{load_same<V, kFormat.dtype>(data)};
     } else {
       constexpr Dtype kDtype = kStaged ? kDtypeOf<V> : kFormat.dtype;
-      return Cursor<V, kDtype, kFormat.stride>{data, view_.step, streams_};
+      return Cursor<V, kDtype, kFormat.stride>{data, view_.step, streams_, {}};
     }
   }
 
@@ -98,32 +106,25 @@ class Direct {
 };
 
 // The values of arange() along one line.
-template <bool kFits32Bits>
+template <class V>
 struct Positions {
-  Int first;
+  V first;
   int64_t step;
   int64_t line_step;
 
   OPMILL_INLINE Positions operator[](const Line& line) const {
-    return {first + Int(line.number * line_step), step, 0};
+    return {first + V(line.number * line_step), step, 0};
   }
   template <class Vector>
-  OPMILL_INLINE Int load(Vector i) const {
-    return first + Int(i.number * step);
+  OPMILL_INLINE V load(Vector i) const {
+    return first + V(i.number * step);
   }
 
-  // load(i) == value, for a value that stays the same, as a class label does. All but one 32-bit
-  // compare moves out of the loop.
+  // load(i) == value, for a value that stays the same, as a class label does. It is narrowed
+  // outside the loop.
   template <class Vector>
   OPMILL_INLINE Mask equals(Vector i, Int value) const {
-    if constexpr (!kFits32Bits) return load(i) == value;
-    using isa::F32, isa::I32, isa::compare, isa::Test;
-    const Int ahead = value - first;
-    const I32 distance = I32(isa::select(compare<Test::Equal>(ahead.words<1>(), I32{}),
-                                         F32(ahead.words<0>()), F32(~I32{})));
-    return Mask::from_flags(
-        compare<Test::Equal>(I32(isa::U32(distance) - uint32_t(i.place * step)),
-                             isa::splat<I32>(int32_t((i.number - i.place) * step))));
+    return load(i) == math::where(Int(V(value)) == value, V(value), V(int64_t(-1)));
   }
 };
 

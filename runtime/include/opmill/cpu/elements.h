@@ -1,6 +1,6 @@
 // Loads and stores of one vector, for any dtype, stride and number of live lanes.
 //
-// V is Vec<float>, Vec<double>, Int or Bool. `dtype` counts only where kDtype is kAnyDtype. No
+// V is a Vec or Bool. `dtype` counts only where kDtype is kAnyDtype. No
 // function here touches the memory of a dead lane.
 #pragma once
 
@@ -10,10 +10,24 @@ namespace opmill::cpu {
 
 // The dtype that V holds.
 template <class V>
-constexpr Dtype kDtypeOf = std::is_same_v<V, Bool>  ? Dtype::Bool
-                           : std::is_same_v<V, Int> ? Dtype::Int64
-                           : sizeof(ElementOf<V>) == 4 ? Dtype::Float32
-                                                    : Dtype::Float64;
+constexpr Dtype kDtypeOf = std::is_same_v<V, Bool>           ? Dtype::Bool
+                           : std::is_same_v<V, Int>          ? Dtype::Int64
+                           : std::is_same_v<V, Vec<int32_t>> ? Dtype::Int32
+                           : sizeof(ElementOf<V>) == 4       ? Dtype::Float32
+                                                             : Dtype::Float64;
+
+// Whether V is one register of 32-bit words, which shuffles can move.
+template <class V>
+constexpr bool kShuffles = kDtypeOf<V> == Dtype::Float32 || kDtypeOf<V> == Dtype::Int32;
+
+template <class V>
+OPMILL_INLINE isa::F32 words_of(V value) {
+  return isa::F32(value.raw);
+}
+template <class V>
+OPMILL_INLINE V from_words(isa::F32 words) {
+  return V(decltype(V::raw)(words));
+}
 
 template <class V>
 OPMILL_INLINE constexpr bool holds(Dtype dtype) {
@@ -29,8 +43,10 @@ OPMILL_INLINE constexpr Dtype known(Dtype dtype) {
 // The type that V::load and V::store take for the dtype, or void.
 template <class V, Dtype kDtype>
 auto stored_as() {
-  constexpr bool kFloat = kDtypeOf<V> == Dtype::Float32, kInt = kDtypeOf<V> == Dtype::Int64;
+  constexpr bool kFloat = kDtypeOf<V> == Dtype::Float32;
+  constexpr bool kInt = kDtypeOf<V> == Dtype::Int64 || kDtypeOf<V> == Dtype::Int32;
   if constexpr (holds<V>(kDtype)) return ElementOf<V>();
+  if constexpr (kInt && kDtype == Dtype::Int64) return int64_t();
   if constexpr (kFloat && kDtype == Dtype::BFloat16) return BFloat16();
   if constexpr (kFloat && kDtype == Dtype::Float16) return Half();
   if constexpr (kFloat && kDtype == Dtype::Float8E4M3) return Float8E4M3();
@@ -159,6 +175,16 @@ template <class V, Dtype kDtype>
   });
 }
 
+// Copies fewer than 2 * kMost bytes as two pieces that may overlap. A masked store is slower.
+template <int kMost, int kLeast>
+OPMILL_INLINE void copy_first(char* to, const char* from, int bytes) {
+  if constexpr (kMost > kLeast) {
+    if (bytes < kMost) return copy_first<kMost / 2, kLeast>(to, from, bytes);
+    __builtin_memcpy(to + bytes - kMost, from + bytes - kMost, kMost);
+  }
+  __builtin_memcpy(to, from, kMost);
+}
+
 // The first `lanes` of contiguous elements.
 template <class V, Dtype kDtype>
 OPMILL_INLINE V load_first(const char* at, int lanes) {
@@ -168,8 +194,16 @@ OPMILL_INLINE V load_first(const char* at, int lanes) {
   return load_whole<V, kDtype>(dense);
 #else
   if (__builtin_expect(lanes == kLanes, true)) return load_whole<V, kDtype>(at);
-  if constexpr (kDtype == Dtype::Float32 && holds<V>(kDtype))
-    return V::load_first(reinterpret_cast<const float*>(at), lanes);
+  if constexpr (item_size(kDtype) == 4) {
+    const auto words = Vec<float>::load_first(reinterpret_cast<const float*>(at), lanes);
+    return load_whole<V, kDtype>(reinterpret_cast<const char*>(&words));
+  }
+#if OPMILL_LANES == 8
+  if constexpr (item_size(kDtype) == 2) {
+    const isa::Bits16 halves = isa::load_halves(at, lanes);
+    return load_whole<V, kDtype>(reinterpret_cast<const char*>(&halves));
+  }
+#endif
   return load_strided<V, kDtype>(at, kDtype, 1, lanes);
 #endif
 }
@@ -182,9 +216,9 @@ OPMILL_INLINE void store_first(V value, char* at, int lanes) {
   isa::store_where<item_size(kDtype)>((1u << lanes) - 1, at, dense);
 #else
   if (__builtin_expect(lanes == kLanes, true)) return store_whole<V, kDtype>(value, at);
-  if constexpr (kDtype == Dtype::Float32 && holds<V>(kDtype))
-    return value.store_first(reinterpret_cast<float*>(at), lanes);
-  store_strided<V, kDtype>(value, at, kDtype, 1, lanes);
+  char dense[kLanes * item_size(kDtype)];
+  store_whole<V, kDtype>(value, dense);
+  copy_first<sizeof dense / 2, item_size(kDtype)>(at, dense, lanes * item_size(kDtype));
 #endif
 }
 

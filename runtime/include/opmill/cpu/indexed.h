@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opmill/cpu/direct.h"
+#include "opmill/cpu/gather.h"
 #include "opmill/reduce.h"
 
 namespace opmill::cpu {
@@ -35,7 +36,8 @@ template <class V, Dtype kDtype>
     with_size(item_size(dtype), [&]<class Item>(Item zero) OPMILL_INLINE_LAMBDA {
       for (int lane = 0; lane < kLanes; ++lane) {
         const void* element = at + offsets[lane] * int64_t(sizeof(Item));
-        isa::store(dense + lane * sizeof(Item), isa::load<Item>(inside >> lane & 1 ? element : &zero));
+        isa::store(dense + lane * sizeof(Item),
+                   isa::load<Item>(inside >> lane & 1 ? element : &zero));
       }
     });
   }
@@ -45,56 +47,47 @@ template <class V, Dtype kDtype>
 template <class V>
 [[gnu::noinline]] void scatter_lanes(const Operand& operand, char* at, int64_t stride, int lanes,
                                      const Int* indices, V value) {
-  Int found;
-  const unsigned inside = locate_lanes(operand, stride, lanes, indices, found);
-  int64_t offsets[kLanes];
-  ElementOf<V> values[kLanes];
-  found.store(offsets), value.store(values);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (!(inside >> lane & 1)) continue;
-    auto& total = reinterpret_cast<ElementOf<V>*>(at)[offsets[lane]];
-    if constexpr (std::is_same_v<V, Int>) {
-      total = math::add(total, values[lane]);
-    } else {
-      total += values[lane];
-    }
-  }
+  Int offsets;
+  const unsigned inside = locate_lanes(operand, stride, lanes, indices, offsets);
+  scatter_at(at, offsets, Mask::from_bits(inside), value);
 }
 
-// The counter of a serial loop that is known to stay inside its operands.
-struct Unchecked {
-  int64_t value;
-
-  OPMILL_INLINE operator int64_t() const { return value; }
-};
-
-template <class Indexed, class V, Dtype kDtype>
+// An indexed operand along a line whose indices stay the same.
+template <class V, Dtype kDtype, int kIndices>
 struct Pinned {
-  const Indexed& indexed;
-  Int index;
+  const Operand* operand;
+  View view;
+  int64_t lane_stride;
   // Where the line starts, if it is contiguous; else null.
   char* data;
-  int64_t step;
+  // Whether an index is out of range in all lanes.
+  bool is_outside;
+  Int indices[kIndices];
 
   template <class Vector>
   OPMILL_INLINE V load(Vector i) const {
-    if constexpr (kDtype != kAnyDtype) {
-      if (__builtin_expect(data != nullptr, true)) return plain().load(i);
+    if (__builtin_expect(data != nullptr, true)) {
+      if constexpr (kDtype != kAnyDtype) {
+        return Cursor<V, kDtype, Stride::One>{data, view.step, false}.load(i);
+      } else {
+        return load_strided<V, kDtype>(data + i.number * view.step, operand->dtype, 1, i.lanes);
+      }
     }
-    return indexed.load(i, index);
+    if (is_outside) return V(ElementOf<V>(0));
+    const Pinned own = *this;
+    return gather_lanes<V, kDtype>(*operand, view.data + i.number * view.step, lane_stride, i.lanes,
+                                   own.indices);
   }
 
   template <class Vector>
   OPMILL_INLINE void add(Vector i, V value) const {
-    if constexpr (kDtype != kAnyDtype) {
-      if (__builtin_expect(data != nullptr, true)) return plain().store(i, plain().load(i) + value);
+    if (__builtin_expect(data != nullptr, true)) {
+      const Cursor<V, kDtypeOf<V>, Stride::One> row = {data, view.step, false};
+      return row.store(i, row.load(i) + value);
     }
-    indexed.add(i, value, index);
-  }
-
- private:
-  OPMILL_INLINE Cursor<V, kDtype, Stride::One> plain() const {
-    return {data, step, false};
+    const Pinned own = *this;
+    scatter_lanes(*operand, view.data + i.number * view.step, lane_stride, i.lanes, own.indices,
+                  value);
   }
 };
 
@@ -107,8 +100,6 @@ struct Indexed {
   // Of the first index. The step counts bytes.
   int64_t index_size;
   int64_t index_step;
-  // A dense copy of each line's own values, by index; or null.
-  View packed = {};
 
   OPMILL_INLINE Indexed(const Operand& own, View view, int64_t lane_stride)
       : operand(&own),
@@ -120,14 +111,12 @@ struct Indexed {
   OPMILL_INLINE Indexed operator[](const Line& line) const {
     Indexed moved = *this;
     moved.view.data += line.number * view.line_step;
-    moved.packed.data += line.number * packed.line_step;
     return moved;
   }
 
   template <class Vector>
   OPMILL_INLINE V load(Vector i, int64_t index) const {
     if (__builtin_expect(!contains(index), false)) return V(ElementOf<V>(0));
-    if (packed.data) return load_packed(i, Unchecked{index});
     return load_lanes<V, kDtype, kStride>(at(i) + index * index_step, operand->dtype, lane_stride,
                                           i.lanes);
   }
@@ -139,31 +128,38 @@ struct Indexed {
     return gather_lanes<V, kDtype>(*operand, at(i), lane_stride, i.lanes, indices);
   }
 
+  // Only an instance whose offsets fit 32 bits has such indices.
+  template <class Vector>
+  OPMILL_INLINE V load(Vector i, Vec<int32_t> index) const {
+    constexpr int64_t kBytes = item_size(kDtype);
+    if (kStride != Stride::Zero || index_step != kBytes) return load(i, Int(index));
+    return gather_at<V, kDtype>(at(i), index, i.live() & is_below(index, index_size),
+                                {at(i), at(i) + index_size * kBytes});
+  }
+
   template <class Vector, class Second, class... Rest>
   OPMILL_INLINE V load(Vector i, int64_t index, Second second, Rest... rest) const {
     return load(i, Int(index), second, rest...);
   }
 
-  // For a line whose index stays the same. If all lanes share it, the accesses are plain ones.
-  OPMILL_INLINE Pinned<Indexed, V, kDtype> pinned(Int index) const {
-    const bool is_plain = kStride == Stride::One && is_same(index) && contains(index[0]);
-    return {*this, index, is_plain ? view.data + index[0] * index_step : nullptr, view.step};
-  }
-
-  // A serial loop asks once whether it can load without asking: from the packed copy, or one
-  // value for all lanes.
-  OPMILL_INLINE bool is_packed(int64_t count) const { return packed.data && count <= index_size; }
-  OPMILL_INLINE bool is_shared(int64_t count) const { return !lane_stride && count <= index_size; }
-
-  template <class Vector, class Counter>
-  OPMILL_INLINE V load_packed(Vector i, Counter index) const {
-    if constexpr (!std::is_same_v<Counter, Unchecked>) return load(i, int64_t(index));
-    return load_whole<V, kDtypeOf<V>>(packed.data + index * packed.step);
-  }
-  template <class Vector, class Counter>
-  OPMILL_INLINE V load_shared(Vector i, Counter index) const {
-    if constexpr (!std::is_same_v<Counter, Unchecked>) return load(i, int64_t(index));
-    return load_same<V, kDtype>(at(i) + index * index_step, operand->dtype);
+  // For a line whose indices stay the same. If all lanes share them, the accesses are plain ones.
+  template <class... Indices>
+  OPMILL_INLINE auto pinned(Indices... indices) const {
+    const bool is_shared = (... && is_same(indices));
+    bool is_inside = operand->present;
+    char* data = view.data;
+    int axis = 0;
+    const auto move = [&](int64_t index) OPMILL_INLINE_LAMBDA {
+      is_inside &= uint64_t(index) < uint64_t(operand->index_size[axis]);
+      if (is_inside)
+        data += index * operand->index_stride[axis] * item_size(known<kDtype>(operand->dtype));
+      ++axis;
+    };
+    (move(indices[0]), ...);
+    const bool is_plain = is_shared && is_inside && (kStride == Stride::One || lane_stride == 1);
+    return Pinned<V, kDtype, sizeof...(Indices)>{
+        operand,          view, lane_stride, is_plain ? data : nullptr, is_shared && !is_inside,
+        {Int(indices)...}};
   }
 
   // The operand of a scatter has the dtype that V holds.
@@ -176,7 +172,7 @@ struct Indexed {
       const V before = load_first<V, kDtypeOf<V>>(to, i.lanes);
       return store_first<V, kDtypeOf<V>>(before + value, to, i.lanes);
     }
-    const Int indices[] = {index, rest...};
+    const Int indices[] = {index, Int(rest)...};
     scatter_lanes(*operand, at(i), lane_stride, i.lanes, indices, value);
   }
 
@@ -200,31 +196,5 @@ struct Indexed {
   }
   static OPMILL_INLINE bool is_same(Int index) { return all(index == Int(index[0])); }
 };
-
-// serial() of opmill/reduce.h, four terms at a time where they need no checks.
-template <class Fold, class Term>
-OPMILL_INLINE auto serial(bool unchecked, int64_t count, Term term) {
-  constexpr int64_t kBlock = 128;
-  if (!unchecked) return opmill::serial<Fold>(count, term);
-  Fold total;
-  for (int64_t at = 0; at < count;) {
-    const int64_t end = min(count, at + kBlock);
-    Fold part;
-    if (at + 4 <= end) {
-      Fold second, third, fourth;
-      for (; at + 4 <= end; at += 4) {
-        add_at(part, term(Unchecked{at}), at);
-        add_at(second, term(Unchecked{at + 1}), at + 1);
-        add_at(third, term(Unchecked{at + 2}), at + 2);
-        add_at(fourth, term(Unchecked{at + 3}), at + 3);
-      }
-      part.merge(second), third.merge(fourth), part.merge(third);
-    }
-    for (; at < end; ++at) add_at(part, term(Unchecked{at}), at);
-    total.merge(part);
-  }
-  return total.result();
-}
-using opmill::serial;
 
 }  // namespace opmill::cpu

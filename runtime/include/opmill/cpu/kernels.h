@@ -28,4 +28,8 @@ OPMILL_INLINE void require(const Launch& launch, int site, Vector i, Int values,
   if (__builtin_expect(bad != 0, false)) fail(launch, site, values, bad);
 }
 
+OPMILL_INLINE void require(const Launch& launch, int site, int64_t value, bool ok) {
+  if (__builtin_expect(!ok, false)) launch.host->fail(site, value);
+}
+
 }  // namespace opmill::cpu

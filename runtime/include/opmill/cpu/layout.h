@@ -12,6 +12,9 @@ using Int = Vec<int64_t>;
 using Bool = Mask;
 template <class Instance>
 using RealOf = std::conditional_t<Instance::key.wide, double, float>;
+// For the integers that codegen/passes/small_integers.py finds to fit 32 bits.
+template <class Instance>
+using SmallOf = std::conditional_t<Instance::key.fits_32_bits, Vec<int32_t>, Int>;
 template <class V>
 using ElementOf = decltype(V()[0]);
 
@@ -20,9 +23,11 @@ constexpr int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
 constexpr int64_t clamp(int64_t x, int64_t low, int64_t high) { return max(low, min(x, high)); }
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Where the lanes of a vector lie: along one row, across neighbouring rows, or whichever of the
-// two is contiguous in memory.
-enum class Lanes : uint8_t { Innermost, AlongRows, AcrossRows };
+OPMILL_INLINE Mask first_lanes(int count) { return Vec<int32_t>::iota() < count; }
+
+// Where the lanes of a vector lie: along one row, or across neighbouring rows if those are
+// contiguous in memory.
+enum class Lanes : uint8_t { Innermost, AlongRows };
 
 // The part of codegen/passes/schedule_cpu.py's Schedule that the run-time choices depend on.
 struct Schedule {
@@ -64,8 +69,7 @@ struct Layout {
 
   // The general instance decides this at run time.
   constexpr bool across_rows() const {
-    if (schedule.lanes != Lanes::Innermost) return schedule.lanes == Lanes::AcrossRows;
-    return key.inner == Side::Kept || key.length > 0;
+    return schedule.lanes == Lanes::Innermost && (key.inner == Side::Kept || key.length > 0);
   }
 
   // A vector of doubles is two registers already, and would only take longer to compile.
@@ -78,7 +82,9 @@ struct Layout {
     const OperandKey& own = key.operands[operand];
     const bool along_inner_side = across_rows() == (key.inner == Side::Kept);
     return {own.dtype,
-            !own.present ? Stride::Zero : along_inner_side ? own.stride : Stride::Any,
+            !own.present       ? Stride::Zero
+            : along_inner_side ? own.stride
+                               : Stride::Any,
             !own.present,
             across_rows() == schedule.interchanged,
             across_rows() ? key.length : uint8_t(0),

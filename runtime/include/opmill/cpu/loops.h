@@ -7,10 +7,13 @@
 
 namespace opmill::cpu {
 
-// A vector of a line whose lanes are all live, and its place in the unrolled loop.
+// As in codegen/passes/schedule_cpu.py.
+constexpr int kMostUnrolled = 4;
+
+// A vector of a line whose lanes are all live, and its place among those of the unrolled loop.
 struct Whole {
   int64_t number;
-  int place;
+  int place, places;
   static constexpr int lanes = kLanes;
 
   OPMILL_INLINE Mask live() const { return true; }
@@ -22,7 +25,7 @@ struct Masked {
   int lanes;
   static constexpr int place = 0;
 
-  OPMILL_INLINE Mask live() const { return Mask::from_bits((1u << lanes) - 1); }
+  OPMILL_INLINE Mask live() const { return first_lanes(lanes); }
 };
 
 // A vector of a panel's rows, for the code between passes.

@@ -105,8 +105,7 @@ class Nest {
       if (!in_passes(operand) || operand.stride[dim] == 0) continue;
       double strided = operand.stride[dim] < kLanes ? kLanes : 2 * kLanes;
       if (operand.indexed) {
-        // Only a row's own values can be packed, and a serial loop reads many.
-        strided = dim < kept_dims && !operand.stride[kept_dims] ? 2 : strided + schedule.cost;
+        strided += schedule.cost;
       } else {
         strided /= reuse(operand) < 8 ? reuse(operand) : 8;
       }
@@ -191,6 +190,18 @@ class Nest {
     if (!splits_rows) threads = min(threads, rows);
   }
 
+  // Steps that lie a large power of two apart share a few sets of the cache. With too many, a cache
+  // line is gone before the next vector of rows comes for the rest of it.
+  int64_t steps_without_conflict() const {
+    int64_t crowding = 0;
+    for (const Operand& operand : operands()) {
+      const int64_t apart = operand.stride[run_dim] * item_size(operand.dtype);
+      if (in_passes(operand) && operand.stride[row_dim] && !operand.indexed)
+        crowding += min(apart & -apart, tuning::kCacheWayBytes);
+    }
+    return tuning::kCacheWays * tuning::kCacheWayBytes / max(crowding, 1);
+  }
+
   void choose_tiles() {
     int64_t row_bytes = 0, vectors = tuning::kWidestPanel;
     for (const Operand& operand : operands()) {
@@ -209,7 +220,8 @@ class Nest {
       panel_rows = min(vectors * kLanes, size(0));
       panel_lines = divide_up(panel_rows, kLanes);
       // A wide panel is many streams through memory; a narrow one is nearly one.
-      tile_steps = max(tuning::kStagedVectors / panel_lines, tuning::kStreams);
+      tile_steps = min(tuning::kStagedVectors / panel_lines, steps_without_conflict());
+      tile_steps = max(tile_steps, tuning::kStreams);
     } else {
       const int64_t group_bytes = tuning::kGroupBytes * (rereads ? 1 : 16);
       panel_lines = interleaves() ? kLanes : clamp(group_bytes / max(row_bytes, 1), 1, kLanes);
@@ -240,6 +252,9 @@ class Nest {
   void choose_prefetches() {
     if (across_rows) {
       lookahead_dim = run_dim, lookahead = min(tile_steps, tuning::kFoldedVectors);
+      // The hardware follows a wide panel, and the next tile would evict this one.
+      if (panel_lines == tuning::kWidestPanel && steps_without_conflict() <= tuning::kStreams)
+        lookahead = 0;
       return;
     }
     double bytes = 0;

@@ -78,7 +78,8 @@ class Carries {
   }
 
   OPMILL_INLINE Running<Fold, kReverse> resume(const Tile& tile, const Line& line) const {
-    return {carries_[(parts_ > 1 ? tile.worker.part * lines_ : 0) + line.row], tile.nest.across_rows};
+    return {carries_[(parts_ > 1 ? tile.worker.part * lines_ : 0) + line.row],
+            tile.nest.across_rows};
   }
 
  private:

@@ -58,7 +58,8 @@ OPMILL_INLINE int64_t count_true(Vector i, Mask mask) {
 
 class Selection {
  public:
-  explicit Selection(Panel& panel) : nest_(panel.nest), starts_(panel.take<int64_t>(nest_.threads + 1)) {}
+  explicit Selection(Panel& panel)
+      : nest_(panel.nest), starts_(panel.take<int64_t>(nest_.threads + 1)) {}
 
   void counted(const Tile& tile, int64_t count) const { starts_[tile.worker.part + 1] = count; }
 
@@ -73,7 +74,8 @@ class Selection {
   OPMILL_INLINE auto stretch(const Tensor<V, kFormat>& tensor, const Tile& tile) const {
     const Operand& operand = tensor.operand;
     const int64_t* own = starts_ + tile.worker.part;
-    return Stretch<V, kFormat.dtype>{operand.data, operand.dtype, own[0], operand.present ? own[1] : 0};
+    return Stretch<V, kFormat.dtype>{operand.data, operand.dtype, own[0],
+                                     operand.present ? own[1] : 0};
   }
 
  private:

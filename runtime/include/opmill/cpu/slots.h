@@ -83,6 +83,28 @@ struct Partial {
   bool chained_ = false;
 };
 
+// The same for a fold that finds a position. A lane meets its positions in order, so it needs no
+// rule for ties until the chains are merged, and can keep them narrow.
+template <class Fold, class InOrder, int kChains>
+struct Locating {
+  InOrder chains[kChains];
+
+  template <class... Inputs>
+  OPMILL_INLINE void add(Whole i, Inputs... inputs) {
+    chains[i.place % kChains].add(inputs...);
+  }
+  template <class... Inputs>
+  OPMILL_INLINE void add(Masked i, Inputs... inputs) {
+    chains[0].add_if(i.live(), inputs...);
+  }
+
+  OPMILL_INLINE Fold merged() const {
+    Fold fold = {chains[0].value, chains[0].position};
+    if constexpr (kChains > 1) fold.merge({chains[1].value, chains[1].position});
+    return fold;
+  }
+};
+
 // The same for a fold whose update costs as much as an input does, however many it is given.
 template <class Fold, class V>
 class Batched {
@@ -97,7 +119,8 @@ class Batched {
   }
 
   OPMILL_INLINE Fold merged() {
-    while (held_ >= 4) add_last<4>();
+    if (held_ >= 8) add_last<8>();
+    if (held_ >= 4) add_last<4>();
     while (held_ > 0) add_if(true, inputs_[--held_]);
     return fold_;
   }
@@ -147,6 +170,8 @@ class Totals : public Slot<Fold> {
   [[gnu::noinline]] explicit Totals(Panel& panel) : Slot<Fold>(panel) {
     const Nest& nest = panel.nest;
     parts_ = nest.splits_rows ? nest.threads : 1;
+    is_one_part_ = !nest.across_rows && parts_ == 1 && nest.steps == nest.steps_per_run &&
+                   nest.steps > 0 && nest.steps <= min(nest.tile_steps, tuning::kFoldedVectors);
     // No two threads share a cache line.
     lines_ = parts_ > 1 ? divide_up(nest.panel_lines, 8) * 8 : nest.panel_lines;
     const int levels = 64 - __builtin_clzll(nest.steps | 1);
@@ -156,6 +181,7 @@ class Totals : public Slot<Fold> {
   }
 
   OPMILL_INLINE void add(const Tile& tile, const Line& line, Fold part) const {
+    if (is_one_part_) return void(levels_[line.row] = part);
     const int64_t own = (parts_ > 1 ? tile.worker.part * lines_ : 0) + line.row;
     Fold* level = levels_ + own;
     for (uint64_t count = counts_[own]++; count & 1; count >>= 1, level += parts_ * lines_)
@@ -168,7 +194,7 @@ class Totals : public Slot<Fold> {
     const bool across_rows = this->across_rows_;
     Fold* const totals = across_rows ? this->values_ : levels_;
     const int64_t lines = across_rows ? panel.end() : panel.rows;
-    for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t line = 0; line < lines && !is_one_part_; ++line) {
       Fold total;
       bool empty = true;
       for (int64_t own = line; own < parts_ * lines_; own += lines_) {
@@ -200,6 +226,8 @@ class Totals : public Slot<Fold> {
   }
 
   int64_t parts_, lines_;
+  // Whether the lanes lie along rows that each fit one tile, so there is nothing to merge.
+  bool is_one_part_;
   // By level, thread and line. Level n holds the total of 2^n parts, if bit n of the count is set.
   Fold* levels_;
   uint64_t* counts_;

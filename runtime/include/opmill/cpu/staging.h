@@ -37,10 +37,36 @@ constexpr int shuffled(int lane) {
   return kFrom == 1 ? source % kLanes : lane;
 }
 
+// The same for a power of two, by taking pairs apart or putting them together again and again.
+template <bool kLoad, int kLength, int kLeft = kLength>
+OPMILL_INLINE void transpose_pairs(const Vec<float>* from, Vec<float>* to) {
+  Vec<float> next[kLength];
+  Vec<float>* const own = kLeft == 2 ? to : next;
+#pragma GCC unroll 4
+  for (int n = 0; n < kLength / 2; ++n) {
+    if constexpr (kLoad) {
+      const isa::F32 a = from[2 * n].raw, b = from[2 * n + 1].raw;
+      own[n].raw = isa::shuffle<isa::every_other<0>>(a, b);
+      own[n + kLength / 2].raw = isa::shuffle<isa::every_other<1>>(a, b);
+    } else {
+      const isa::F32 a = from[n].raw, b = from[n + kLength / 2].raw;
+      own[2 * n].raw = isa::shuffle<isa::interleaved<0>>(a, b);
+      own[2 * n + 1].raw = isa::shuffle<isa::interleaved<1>>(a, b);
+    }
+  }
+  if constexpr (kLeft > 2) transpose_pairs<kLoad, kLength, kLeft / 2>(next, to);
+}
+
 // Transposes kLanes short rows, which fill kLength vectors.
 template <bool kLoad, int kLength, int kTo = 0, int kFrom = 1>
 OPMILL_INLINE void transpose_short(const Vec<float>* from, Vec<float>* to) {
-  if constexpr (kFrom < kLength) {
+  if constexpr (kLength == kLanes) {
+#pragma GCC unroll 8
+    for (int n = 0; n < kLength; ++n) to[n] = from[n];
+    transpose(to);
+  } else if constexpr ((kLength & (kLength - 1)) == 0) {
+    transpose_pairs<kLoad, kLength>(from, to);
+  } else if constexpr (kFrom < kLength) {
     const isa::F32 before = kFrom == 1 ? from[0].raw : to[kTo].raw;
     to[kTo].raw = isa::shuffle<shuffled<kLoad, kLength, kTo, kFrom>>(before, from[kFrom].raw);
     transpose_short<kLoad, kLength, kTo, kFrom + 1>(from, to);
@@ -49,46 +75,60 @@ OPMILL_INLINE void transpose_short(const Vec<float>* from, Vec<float>* to) {
   }
 }
 
+// Moves kLanes short rows that lie side by side to or from kLength vectors, `cross` bytes apart.
+template <bool kLoad, class V, Dtype kDtype, int kLength>
+OPMILL_INLINE void copy_short_rows(char* at, char* dense, int64_t cross) {
+  constexpr int64_t kBytes = kLanes * item_size(kDtype);
+  Vec<float> from[kLength], to[kLength];
+#pragma GCC unroll 8
+  for (int n = 0; n < kLength; ++n) {
+    from[n].raw = kLoad ? words_of(load_whole<V, kDtype>(at + n * kBytes))
+                        : isa::load<isa::F32>(dense + n * cross);
+  }
+  transpose_short<kLoad, kLength>(from, to);
+#pragma GCC unroll 8
+  for (int n = 0; n < kLength; ++n) {
+    kLoad ? isa::store(dense + n * cross, to[n].raw)
+          : store_whole<V, kDtype>(from_words<V>(to[n].raw), at + n * kBytes);
+  }
+}
+
 // The dense vectors are `along` and `cross` bytes apart.
 template <bool kLoad, class V, Dtype kDtype, int kLength>
 [[gnu::noinline]] void copy_block(const Block block, Dtype dtype, char* dense, int64_t along,
                                   int64_t cross) {
-  constexpr bool kFloat = kDtypeOf<V> == Dtype::Float32;
   const int64_t bytes = item_size(known<kDtype>(dtype));
+  int64_t done = 0;
+  if constexpr (kShuffles<V> && kLength > 1) {
+    if (block.cross == kLength && block.cross_stride == 1 && block.lane_stride == kLength) {
+      for (; done + kLanes <= block.lanes; done += kLanes) {
+        copy_short_rows<kLoad, V, kDtype, kLength>(block.data + done * kLength * bytes,
+                                                   dense + done / kLanes * along, cross);
+      }
+    }
+  }
   // The walk follows the operand's memory.
   const int64_t group = block.cross_stride < block.lane_stride ? kLanes : 1;
   for (int64_t first = 0; first < block.cross; first += group) {
     const int count = min(group, block.cross - first);
-    for (int64_t lane = 0; lane < block.lanes; lane += kLanes) {
+    for (int64_t lane = done; lane < block.lanes; lane += kLanes) {
       char* const at = block.data + (first * block.cross_stride + lane * block.lane_stride) * bytes;
       char* const own = dense + first * cross + lane / kLanes * along;
       const auto vector = [&](int n) { return reinterpret_cast<ElementOf<V>*>(own + n * cross); };
       const int lanes = min(kLanes, block.lanes - lane);
-      if constexpr (kFloat && kLength > 1) {
-        if (lanes == kLanes && count == kLength && block.cross_stride == 1 &&
-            block.lane_stride == kLength) {
-          V from[kLength], to[kLength];
-#pragma GCC unroll 8
-          for (int n = 0; n < kLength; ++n)
-            from[n] = kLoad ? load_whole<V, kDtype>(at + n * kLanes * bytes) : V::load(vector(n));
-          transpose_short<kLoad, kLength>(from, to);
-#pragma GCC unroll 8
-          for (int n = 0; n < kLength; ++n)
-            kLoad ? to[n].store(vector(n)) : store_whole<V, kDtype>(to[n], at + n * kLanes * bytes);
-          continue;
-        }
-      } else if constexpr (kFloat) {
+      if constexpr (kShuffles<V> && kLength <= 1) {
         if (lanes == kLanes && count == kLanes && block.cross_stride == 1) {
-          V square[kLanes];
+          Vec<float> square[kLanes];
           const int64_t apart = block.lane_stride * bytes;
           for (int n = 0; n < kLanes; ++n) {
-            if constexpr (kLoad) square[n] = load_lanes<V, kDtype>(at + n * apart, dtype, 1, kLanes);
-            if constexpr (!kLoad) square[n] = V::load(vector(n));
+            square[n].raw = words_of(kLoad ? load_lanes<V, kDtype>(at + n * apart, dtype, 1, kLanes)
+                                           : V::load(vector(n)));
           }
           transpose_square(square);
           for (int n = 0; n < kLanes; ++n) {
-            if constexpr (kLoad) square[n].store(vector(n));
-            if constexpr (!kLoad) store_lanes<V, kDtype>(square[n], at + n * apart, dtype, 1, kLanes);
+            const V value = from_words<V>(square[n].raw);
+            if constexpr (kLoad) value.store(vector(n));
+            if constexpr (!kLoad) store_lanes<V, kDtype>(value, at + n * apart, dtype, 1, kLanes);
           }
           continue;
         }
@@ -136,7 +176,8 @@ class Staged {
   template <bool kLoad, class V, Format kFormat>
   OPMILL_INLINE void copy(Dtype dtype) const {
     if (!pending_) return;
-    copy_block<kLoad, V, kFormat.dtype, kFormat.length>(*pending_, dtype, view.data, along_, cross_);
+    copy_block<kLoad, V, kFormat.dtype, kFormat.length>(*pending_, dtype, view.data, along_,
+                                                        cross_);
   }
 
   View view;

@@ -24,33 +24,17 @@ struct Tensor {
     return Prefetcher<kFormat>::of(operand, tile, used);
   }
 
-  OPMILL_INLINE Positions<kFormat.fits_32_bits> positions(const Tile& tile) const {
+  OPMILL_INLINE Positions<V> positions(const Tile& tile) const {
     const int64_t stride = lane_stride(tile);
-    const View steps = view_of(nullptr, kLanes * stride, operand.stride[tile.cross_dim],
-                               lanes_inside(tile));
-    return {Int(tile.offset(operand)) + Int::iota() * Int(stride), steps.step, steps.line_step};
+    const View steps =
+        view_of(nullptr, kLanes * stride, operand.stride[tile.cross_dim], lanes_inside(tile));
+    return {V(tile.offset(operand)) + V::iota() * V(stride), steps.step, steps.line_step};
   }
 
   OPMILL_INLINE Indexed<V, kDtype, kFormat.stride> indexed(const Tile& tile) const {
     const View view = view_of(at(tile.offset(operand)), kLanes * lane_stride(tile) * bytes(),
                               operand.stride[tile.cross_dim] * bytes(), lanes_inside(tile));
     return {operand, view, lane_stride(tile)};
-  }
-
-  // A line that reads the same strided values again and again gets a dense copy of them.
-  OPMILL_INLINE auto packed(const Tile& tile) const {
-    auto found = indexed(tile);
-    const int64_t size = found.index_size;
-    if (!tile.lanes_inside && found.view.step == 0 && size > 0 &&
-        size <= tuning::kPackedVectors / tile.end()) {
-      const Block block = {found.view.data, tile.lanes, found.lane_stride, size,
-                           operand.index_stride[0]};
-      const Staged copy(tile.worker, operand, block, false, sizeof(ElementOf<V>),
-                        holds<V>(operand.dtype));
-      copy.copy<true, V, kFormat>(operand.dtype);
-      found.packed = copy.view;
-    }
-    return found;
   }
 
   // In a vector of rows, between the passes.
@@ -64,8 +48,8 @@ struct Tensor {
     store_lanes<V, kDtype>(value, at(offset(rows)), operand.dtype, stride(rows), rows.lanes);
   }
 
-  OPMILL_INLINE Int positions(const Rows& rows) const {
-    return Int(offset(rows)) + Int::iota() * Int(stride(rows));
+  OPMILL_INLINE V positions(const Rows& rows) const {
+    return V(offset(rows)) + V::iota() * V(stride(rows));
   }
 
   OPMILL_INLINE Indexed<V, kDtype, Stride::Any> indexed(const Rows& rows) const {

@@ -6,9 +6,8 @@
 
 namespace opmill::cpu::tuning {
 
-// Vectors in the buffer of a strided operand, and of one that a serial loop reads.
+// Vectors in the buffer of a strided operand.
 constexpr int64_t kStagedVectors = 256;
-constexpr int64_t kPackedVectors = 2048;
 // A lane folds this many values one after the other. Such parts are then merged in pairs.
 constexpr int64_t kFoldedVectors = 128;
 // The same within such a part, in a loop that is not unrolled.
@@ -28,6 +27,8 @@ constexpr int64_t kPrefetchedElements = 1024;
 // hardware follows a row once it has seen its start.
 constexpr int64_t kCachedBytes = 4 << 20;
 constexpr int64_t kPrefetchedRowBytes = 1024;
+// How many such rows ahead a tile's copy prefetches.
+constexpr int64_t kPrefetchedPieces = 4;
 // A thread that writes more than its share of the caches, in runs this long, streams its stores.
 constexpr int64_t kStreamedBytes = 4 << 20;
 constexpr int64_t kStreamedRunBytes = 256;
@@ -40,6 +41,9 @@ constexpr int64_t kWidestPanel = 64;
 constexpr int64_t kNarrowestPanel = 16;
 constexpr int64_t kPanelBytes = 512 << 10;
 constexpr int64_t kStreams = 8;
+// One way of an L1 cache, and how many it has at least.
+constexpr int64_t kCacheWayBytes = 4096;
+constexpr int64_t kCacheWays = 8;
 // Threads take panels of their own only if each gets this many contiguous vectors.
 constexpr int64_t kVectorsPerThread = 16;
 // The least part of each row that a thread of a scatter takes, in elements.
@@ -51,5 +55,23 @@ constexpr int64_t kWorkPerThread = 16'000;
 // elements for which that is asked.
 constexpr double kGainOverKey = 1.5;
 constexpr int64_t kArrangedElements = 1024;
+
+// The largest tile of a blocked kernel, and the vectors of one whose lanes are summed.
+constexpr int64_t kLongestLine = 4096;
+constexpr int64_t kMostLines = 256;
+constexpr int64_t kTotalledVectors = 128;
+// A tile shrinks until its tables and copies take this much: first to these sides, and then
+// further.
+constexpr int64_t kTileBytes = 24 << 10;
+constexpr int64_t kLinesPerTable = 16;
+constexpr int64_t kShortestLine = 128;
+// The kernel declines a launch whose tables would take more than this, or would have this many
+// elements for each that is read.
+constexpr int64_t kLargestTables = 1 << 20;
+constexpr int64_t kTableWaste = 4;
+// The most that all threads' own copies of some sums may take.
+constexpr int64_t kLargestCopies = 2 << 20;
+// With this many tiles each, it does not matter if threads have unequal numbers.
+constexpr int64_t kTilesPerThread = 8;
 
 }  // namespace opmill::cpu::tuning

@@ -68,7 +68,9 @@ struct Divisor {
     return {uint64_t(value), fraction + 1, uint32_t(fraction >> 32) + 1, shift};
   }
 
-  OPMILL_DEVICE uint64_t divide(uint64_t x) const { return (__umul64hi(x, multiplier) + x) >> shift; }
+  OPMILL_DEVICE uint64_t divide(uint64_t x) const {
+    return (__umul64hi(x, multiplier) + x) >> shift;
+  }
   OPMILL_DEVICE uint32_t divide(uint32_t x) const {
     return (__umulhi(x, short_multiplier) + x) >> shift;
   }

@@ -38,7 +38,7 @@ OPMILL_HOST void launch_grid(const char* name, Kernel<kOperands, Uniforms...> ke
 // What the warps of a row exchange their folds through.
 OPMILL_HOST size_t shared_bytes(const Grid& grid, const Shape& shape) {
   if (grid.row_mask() < kWarp) return 0;
-  const bool by_lanes = grid.row_mask() % kWarp == kWarp - 1 && shape.kind != StageKind::Scan;
+  const bool by_lanes = has_whole_warps(grid.row_mask()) && shape.kind != StageKind::Scan;
   return (by_lanes ? kWarp : grid.threads()) * shape.largest_fold * sizeof(uint32_t);
 }
 

@@ -25,6 +25,8 @@ OPMILL_HOST bool packs_fit(const Launch& launch, const Key& key, const Shape& sh
   if (is_peeled) {
     // Which elements of a peeled row are added together depends on where the row lies.
     if (launch.independent_rows && shape.folds > 0) return false;
+    // A thread keeps its columns only if all its rows start alike.
+    if (shape.spreads && launch.kept_dims > 1) return false;
     if (run < tuning::kFewestPeeledPacks * shape.width) return false;
   } else if (run == 0 || run % shape.width != 0) {
     return false;

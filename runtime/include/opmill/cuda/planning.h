@@ -155,16 +155,20 @@ OPMILL_HOST Grid plan_grid(const Launch& launch, const Shape& shape, const void*
   return grid;
 }
 
+// Memory for the folds of each part of a split row. One more part holds the totals.
+OPMILL_HOST void reserve_folds(Grid& grid, const Launch& launch, const Shape& shape) {
+  grid.saved_parts = grid.parts;
+  const int64_t words = (grid.saved_parts + 1) * grid.rows * shape.all_folds;
+  grid.scratch = launch.host->scratch(words * sizeof(uint32_t));
+}
+
 // The grids that run a map or a reduction, in order.
 class Grids {
  public:
   Grids(const Launch& launch, const Shape& shape, const void* kernel)
       : launch_(launch), shape_(shape), grid_(plan_grid(launch, shape, kernel)) {
     if (shape.kind != StageKind::Reduce || grid_.parts == 1) return;
-    grid_.saved_parts = grid_.parts;
-    // One more part holds the totals.
-    const int64_t words = (grid_.saved_parts + 1) * grid_.rows * shape.all_folds;
-    grid_.scratch = launch.host->scratch(words * sizeof(uint32_t));
+    reserve_folds(grid_, launch, shape);
     if (grid_.clustered) return;
     // What the last row step overwrites, other blocks of the last pass may still be reading.
     // It then runs in a launch of its own.

@@ -123,15 +123,17 @@ OPMILL_DEVICE Folds reduce_lanes(Folds folds, unsigned mask) {
   return folds;
 }
 
-// The same for threads, each of which gets the total. The whole block must call it.
+// If a row has them, their totals go to the lanes of each.
+OPMILL_INLINE constexpr bool has_whole_warps(unsigned mask) { return mask % kWarp == kWarp - 1; }
+
+// As reduce_lanes for threads, each of which gets the total. The whole block must call it.
 template <class Folds>
 OPMILL_DEVICE Folds reduce_block(Folds folds, unsigned mask) {
   const unsigned own = threadIdx.x, first = own & ~mask;
   const unsigned lanes = mask % kWarp, warps = mask - lanes;
   folds = reduce_lanes(folds, lanes);
   if (warps == 0) return lanes == 0 ? folds : of_lane(folds, first);
-  // Where a row has whole warps, their totals go to the lanes of each.
-  const bool by_lanes = lanes == kWarp - 1;
+  const bool by_lanes = has_whole_warps(mask);
   const Table<Folds, unsigned> shared{dynamic_shared<uint32_t>(), by_lanes ? kWarp : blockDim.x};
   if (!by_lanes || own % kWarp == 0) shared.store(by_lanes ? own / kWarp : own, folds);
   __syncthreads();
@@ -159,16 +161,31 @@ struct Share {
   bool has_row;
 };
 
+// A row's place in scratch memory. The folds before these have `words_before` words.
+template <class Folds, class Index>
+OPMILL_DEVICE Table<Folds, int64_t> saved_folds(const Grid& grid, Index row, int words_before) {
+  const int64_t count = (grid.saved_parts + 1) * grid.rows;
+  return {static_cast<uint32_t*>(grid.scratch) + words_before * count + row, count};
+}
+
+// Merges the totals of a cluster's blocks. All their threads must call it.
+template <class Folds, class Index>
+OPMILL_DEVICE Folds reduce_cluster(Folds folds, const Grid& grid, Share<Index> share,
+                                   int words_before) {
+  const auto saved = saved_folds<Folds>(grid, share.row, words_before);
+  if (share.has_row && share.thread == 0) saved.store(share.part * grid.rows, folds);
+  sync_cluster();
+  const unsigned mask = unsigned(grid.parts) - 1;
+  if (share.has_row) folds = saved.load((threadIdx.x & mask) * grid.rows);
+  return of_lane(reduce_lanes(folds, mask), 0);
+}
+
 // Gives the total of a row's folds in `pass`. Where rows are split over launches it may instead be
-// the total of this part, which is then saved. The folds before these have `words_before` words.
+// the total of this part, which is then saved.
 template <class Folds, class Index>
 OPMILL_DEVICE Folds reduce_row(Folds folds, const Grid& grid, Share<Index> share, int pass,
                                int words_before) {
-  const auto saved = [&] {
-    const int64_t count = (grid.saved_parts + 1) * grid.rows;
-    uint32_t* const words = static_cast<uint32_t*>(grid.scratch) + words_before * count;
-    return Table<Folds, int64_t>{words + share.row, count};
-  };
+  const auto saved = [&] { return saved_folds<Folds>(grid, share.row, words_before); };
   // It comes after the parts.
   const int64_t total = grid.saved_parts;
   if (pass < grid.pass) return share.has_row ? saved().load(total * grid.rows) : folds;
@@ -179,15 +196,11 @@ OPMILL_DEVICE Folds reduce_row(Folds folds, const Grid& grid, Share<Index> share
     }
   }
   folds = reduce_block(folds, grid.row_mask());
-  if (!grid.saves && !grid.clustered) return folds;
-  if (share.has_row && share.thread == 0) {
+  if (grid.clustered) return reduce_cluster(folds, grid, share, words_before);
+  if (grid.saves && share.has_row && share.thread == 0) {
     saved().store((grid.merges ? total : share.part) * grid.rows, folds);
   }
-  if (!grid.clustered) return folds;
-  sync_cluster();
-  const unsigned mask = unsigned(grid.parts) - 1;
-  if (share.has_row) folds = saved().load((threadIdx.x & mask) * grid.rows);
-  return of_lane(reduce_lanes(folds, mask), 0);
+  return folds;
 }
 
 template <class Folds, class Index>

@@ -8,7 +8,7 @@ namespace opmill::cuda {
 struct Role {
   // Whether it has an element for each of the stage's.
   bool large = false;
-  // Whether a pass reads it at indices that are the same for a whole row.
+  // Whether a pass reads it at indices that may be the same for a whole pack.
   bool gathered = false;
   // An interleaved operand has a `place` among some `members`, which start with operand `first`.
   int members = 1;
@@ -71,6 +71,8 @@ struct Stage {
   // Loaded for a whole iteration before any is used.
   using Held = Operands<>;
   using Gathered = Operands<>;
+  // What the indices of gather_together() are made from.
+  using Indices = Operands<>;
   // Those that the values of rough functions are stored to.
   using Rounded = Operands<>;
   using Interleaved = Groups<>;

@@ -116,8 +116,8 @@ OPMILL_HOST int64_t elements_of(const Operand& target, const Launch& launch) {
   return count;
 }
 
-// Operand `kTarget` is added to, and holds V.
-template <class V, int kTarget, int kOperands, class... Uniforms>
+// Operand `kTarget` holds V, and each element of the stage adds kTerms to it.
+template <class V, int kTarget, int kTerms, int kOperands, class... Uniforms>
 OPMILL_HOST void launch_scatter(const char* name, Kernel<kOperands, Uniforms...> kernel,
                                 const Shape& shape, const Launch& launch, Uniforms... uniforms) {
   Grid grid = plan_grid(launch, shape, nullptr);
@@ -127,7 +127,7 @@ OPMILL_HOST void launch_scatter(const char* name, Kernel<kOperands, Uniforms...>
       using Sum = FixedPoint<V>;
       grid.scratch = launch.host->scratch(count * Sum::kLimbs * sizeof(typename Sum::Limb));
       // A limb has room for every term of a row. Only a very long one changes the unit.
-      grid.fixed_bits = 62 - larger(ceil_log2(launch.length), 24);
+      grid.fixed_bits = 62 - larger(ceil_log2(launch.length * kTerms), 24);
       const auto sweep = [&](bool converts) {
         const unsigned blocks =
             unsigned(smaller<int64_t>(ceil_div(count, tuning::kThreads), 1 << 16));

@@ -163,6 +163,19 @@ class Tensor : public Offsets<Tile, kOperand> {
     return find(found, indices...) ? load_element(found) : V(0);
   }
 
+  // The same. If the pack's elements share the indices, the compiler makes their loads one.
+  template <class Place, class... Indices>
+  OPMILL_DEVICE V gather_together(const Place& at, int k, Indices... indices) const {
+    if constexpr (Tile::shares_indices() && kStride == Stride::One) {
+      int64_t found = offset(at);
+      Loaded<Place::kWidth> pack{};
+      if (kPresent && find(found, indices...)) pack = pack.load(data() + found);
+      return pack[k];
+    } else {
+      return gather(at, k, indices...);
+    }
+  }
+
  protected:
   OPMILL_DEVICE Element* data() const { return reinterpret_cast<Element*>(operand_.data); }
 

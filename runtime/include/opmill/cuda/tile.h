@@ -86,7 +86,6 @@ template <class Stage>
 constexpr int packs_in_flight(const Key& key, int width) {
   constexpr Schedule schedule = Stage::kSchedule;
   if (key.general) return 1;
-  // The call program counts on this many.
   if (schedule.spreads) return larger(schedule.elements / (key.wide ? 2 : 1) / width, 1);
   const bool across = key.inner == Side::Kept;
   int packs = width == 1 ? schedule.narrow_elements : larger(schedule.elements / width, 1);
@@ -150,6 +149,12 @@ class Tile {
   static constexpr int kLeader = leader_of<Stage>(Instance::key);
 
   static constexpr const Key& key() { return Instance::key; }
+  // Whether the elements of a pack all have the same indices into the gathered operands.
+  static constexpr bool shares_indices() {
+    bool all = kForm == Form::Packed;
+    Stage::Indices::each([&](int n) { all &= key_of(n).stride == Stride::Zero; });
+    return all;
+  }
   static constexpr Role role_of(int operand) { return role_in<Stage>(operand); }
   static constexpr OperandKey key_of(int operand) {
     return kGeneral ? OperandKey{} : Instance::key.operands[operand];
@@ -194,7 +199,7 @@ class Tile {
     threads = kShortRow ? 1 : grid.threads_per_row;
     share.thread = threadIdx.x >> grid.thread_shift & (threads - 1);
     share.part = 0;
-    if constexpr (kShortRow == 0 && !kSchedule.spreads) {
+    if constexpr (kShortRow == 0) {
       const Index far = grid.neighbours.divide(block),
                   near = block - far * Index(grid.neighbours.value);
       const bool clustered = kSchedule.kind == StageKind::Reduce && grid.clustered;
@@ -209,12 +214,16 @@ class Tile {
   // In a stage with column sums, a block takes many rows. False if it has had its last.
   OPMILL_DEVICE bool next_row() {
     enter(share.row + Index(grid.blocks_per_part) * grid.rows_per_block);
+    saved_words_ = 0;
     return share.row - place_in_block() < Index(grid.rows);
   }
 
   OPMILL_DEVICE bool has_row() const { return share.has_row; }
 
   OPMILL_DEVICE unsigned row_mask() const { return kShortRow ? 0 : grid.row_mask(); }
+
+  // Where the thread's packs end, whether or not it has a row.
+  OPMILL_DEVICE Index part_end() const { return part_end_; }
 
   // Whether any thread of the block has a pack when this one is at `index`.
   OPMILL_DEVICE bool in_part(Index index) const { return index - share.thread < part_end_; }
@@ -227,8 +236,10 @@ class Tile {
     return at;
   }
 
-  // The row's threads take its edges in turns, as they take its packs.
-  OPMILL_DEVICE Index first_edge() const { return share.part * threads + share.thread; }
+  // The edges go to the row's last threads first, which have the fewest packs.
+  OPMILL_DEVICE Index first_edge() const {
+    return edge_step() - 1 - (share.part * threads + share.thread);
+  }
   OPMILL_DEVICE Index edge_step() const { return Index(grid.parts) * threads; }
   // None if an earlier launch has made the pass.
   OPMILL_DEVICE Index edges(int pass = 0) const {
@@ -320,6 +331,8 @@ class Tile {
       total = reduce_row_out_of_line(total, grid, share, pass, saved_words_);
     } else if constexpr (kSchedule.spreads || kSchedule.over_parts) {
       total = reduce_block(total, grid.row_mask());
+      if (kSchedule.spreads && grid.clustered)
+        total = reduce_cluster(total, grid, share, saved_words_);
     } else {
       total = reduce_row(total, grid, share, pass, saved_words_);
     }

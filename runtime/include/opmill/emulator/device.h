@@ -2,7 +2,7 @@
 #pragma once
 
 #if defined(__clang__) || !defined(__GNUC__)
-#error "the CUDA emulator needs GCC, whose instrumentation it relies on: set CXX=g++"
+#error "the CUDA emulator needs GCC, whose instrumentation it relies on"
 #endif
 
 #include "opmill/emulator/abi.h"

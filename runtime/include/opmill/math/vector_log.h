@@ -104,4 +104,19 @@ OPMILL_INLINE Vec<float> pow(Vec<float> base, Vec<float> exponent) {
   return where(imaginary, float(detail::kNan), where(odd, copysign(result, base), result));
 }
 
+// For an exponent that all elements share. Like torch, it knows the common ones.
+template <class T>
+OPMILL_INLINE Vec<T> pow_of_scalar(Vec<T> base, Vec<T> exponent) {
+  const T power = exponent[0];
+  if (power == 2) return base * base;
+  if (power == 1) return base;
+  if (power == 0) return T(1);
+  if (power == 3) return base * base * base;
+  if (power == -1) return T(1) / base;
+  if (power == -2) return T(1) / (base * base);
+  if (power == 0.5) return sqrt(base);
+  if (power == -0.5) return rsqrt(base);
+  return pow(base, exponent);
+}
+
 }  // namespace opmill::math

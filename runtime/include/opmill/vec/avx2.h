@@ -73,6 +73,12 @@ OPMILL_INLINE Bits16 pack(U32 x) {
   return _mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)),
                           _mm256_extracti128_si256(__m256i(x), 1));
 }
+// A load can repeat its 16 bytes for free, and then no byte has to leave its half of the register.
+OPMILL_INLINE F32 from_bfloat16(Bits16 x) {
+  const U32 bytes = {0x0100ffff, 0x0302ffff, 0x0504ffff, 0x0706ffff,
+                     0x0908ffff, 0x0b0affff, 0x0d0cffff, 0x0f0effff};
+  return F32(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(x), __m256i(bytes)));
+}
 OPMILL_INLINE F32 from_half(Bits16 x) { return _mm256_cvtph_ps(x); }
 OPMILL_INLINE Bits16 to_half(F32 x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 
@@ -93,6 +99,27 @@ OPMILL_INLINE F32 load_where(Flags flags, const float* address) {
 }
 OPMILL_INLINE void store_where(Flags flags, float* address, F32 x) {
   _mm256_maskstore_ps(address, __m256i(flags), x);
+}
+
+OPMILL_INLINE F32 permute(F32 a, F32 b, I32 sources) {
+  const __m256i lanes = __m256i(sources);
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(a, lanes), _mm256_permutevar8x32_ps(b, lanes),
+                          F32(U32(sources) << 28));
+}
+
+// The 32 bits at address + kScale * offset in each flagged lane, and 0 in the others.
+template <int kScale>
+OPMILL_INLINE U32 gather(const void* address, I32 offsets, Flags flags) {
+  return U32(_mm256_mask_i32gather_epi32(__m256i{}, static_cast<const int*>(address),
+                                         __m256i(offsets), __m256i(flags), kScale));
+}
+
+// The first `count` of 16-bit elements, fewer than kLanes. The other lanes hold anything.
+OPMILL_INLINE Bits16 load_halves(const void* address, int count) {
+  const __m128i pairs = _mm_cmpgt_epi32(_mm_set1_epi32(count / 2), _mm_setr_epi32(0, 1, 2, 3));
+  const __m128i last =
+      _mm_set1_epi16(load<int16_t>(static_cast<const int16_t*>(address) + count - 1));
+  return _mm_blendv_epi8(last, _mm_maskload_epi32(static_cast<const int*>(address), pairs), pairs);
 }
 
 // Both move a list of lane numbers, one a byte and counted from 1, with BMI2's own compress and

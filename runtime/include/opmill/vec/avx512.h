@@ -57,6 +57,15 @@ OPMILL_INLINE F64 select_half(Flags flags, F64 a, F64 b) {
   return _mm512_mask_blend_pd(__mmask8(flags >> 8 * Half), b, a);
 }
 
+OPMILL_INLINE F32 permute(F32 a, F32 b, I32 sources) {
+  return _mm512_permutex2var_ps(a, __m512i(sources), b);
+}
+
+template <int kScale>
+OPMILL_INLINE U32 gather(const void* address, I32 offsets, Flags flags) {
+  return U32(_mm512_mask_i32gather_epi32(__m512i{}, flags, __m512i(offsets), address, kScale));
+}
+
 OPMILL_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 OPMILL_INLINE F64 fma(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }
 OPMILL_INLINE F32 sqrt(F32 x) { return _mm512_sqrt_ps(x); }

@@ -56,7 +56,11 @@ OPMILL_INLINE Vec<float> Vec<float>::load(const Storage* from) {
   } else if constexpr (kSame<Storage, Half>) {
     return Vec(isa::from_half(isa::load<isa::Bits16>(from)));
   } else if constexpr (kSame<Storage, BFloat16>) {
+#if OPMILL_LANES == 8
+    return Vec(isa::from_bfloat16(isa::load<isa::Bits16>(from)));
+#else
     return decode<BFloat16>(isa::extend(isa::load<isa::Bits16>(from)));
+#endif
   } else {
     return decode<Storage>(isa::load_bytes(from));
   }
@@ -93,31 +97,47 @@ OPMILL_INLINE Vec<float> Vec<float>::gather(const float* from, int64_t stride) {
 }
 
 template <class Integer>
-OPMILL_INLINE Vec<int64_t> Vec<int64_t>::load(const Integer* from) {
-  static_assert(Integer(0.5) == 0, "only integers load as Vec<int64_t>");
+OPMILL_INLINE Vec<int32_t> Vec<int32_t>::load(const Integer* from) {
+  static_assert(Integer(0.5) == 0, "only integers load as Vec<int32_t>");
   if constexpr (sizeof(Integer) == 8) {
-    return {isa::load<isa::U64>(from), isa::load<isa::U64>(from + kLanes / 2)};
+    return Vec(Vec<int64_t>::load(from));
   } else {
     isa::U32 bits;
     if constexpr (sizeof(Integer) == 4) bits = isa::load<isa::U32>(from);
     if constexpr (sizeof(Integer) == 2) bits = isa::extend(isa::load<isa::Bits16>(from));
     if constexpr (sizeof(Integer) == 1) bits = isa::load_bytes(from);
-    constexpr int kSpare = 32 - 8 * sizeof(Integer);
-    if constexpr (Integer(-1) > 0) return from_words(isa::I32(bits), isa::I32{});
-    return from_int32(isa::I32(bits << kSpare) >> kSpare);
+    constexpr int kSpare = Integer(-1) > 0 ? 0 : 32 - 8 * sizeof(Integer);
+    return Vec(isa::U32(isa::I32(bits << kSpare) >> kSpare));
+  }
+}
+
+template <class Integer>
+OPMILL_INLINE void Vec<int32_t>::store(Integer* to) const {
+  static_assert(Integer(0.5) == 0, "Vec<int32_t> stores only to integers");
+  if constexpr (sizeof(Integer) == 8) Vec<int64_t>(*this).store(to);
+  if constexpr (sizeof(Integer) == 4) isa::store(to, raw);
+  if constexpr (sizeof(Integer) == 2) isa::store(to, isa::pack(raw & 0xffff));
+  if constexpr (sizeof(Integer) == 1) isa::store_bytes(to, raw & 0xff);
+}
+
+template <class Integer>
+OPMILL_INLINE Vec<int64_t> Vec<int64_t>::load(const Integer* from) {
+  if constexpr (sizeof(Integer) == 8) {
+    return {isa::load<isa::U64>(from), isa::load<isa::U64>(from + kLanes / 2)};
+  } else {
+    const Vec<int32_t> narrow = Vec<int32_t>::load(from);
+    return Integer(-1) > 0 ? from_words(isa::I32(narrow.raw), isa::I32{}) : Vec(narrow);
   }
 }
 
 template <class Integer>
 OPMILL_INLINE void Vec<int64_t>::store(Integer* to) const {
-  static_assert(Integer(0.5) == 0, "Vec<int64_t> stores only to integers");
   if constexpr (sizeof(Integer) == 8) {
     isa::store(to, low);
     isa::store(to + kLanes / 2, high);
+  } else {
+    Vec<int32_t>(*this).store(to);
   }
-  if constexpr (sizeof(Integer) == 4) isa::store(to, words<0>());
-  if constexpr (sizeof(Integer) == 2) isa::store(to, isa::pack(isa::U32(words<0>()) & 0xffff));
-  if constexpr (sizeof(Integer) == 1) isa::store_bytes(to, isa::U32(words<0>()) & 0xff);
 }
 
 }  // namespace opmill

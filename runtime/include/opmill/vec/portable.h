@@ -159,6 +159,15 @@ OPMILL_INLINE void store_where(Flags flags, float* address, F32 x) {
   }
 }
 
+// Lane i of the result is lane sources[i] of a followed by b. Only its low bits count.
+OPMILL_INLINE F32 permute(F32 a, F32 b, I32 sources) {
+  int32_t both[2 * kLanes];
+  store(both, a), store(both + kLanes, b);
+  I32 found;
+  for (int lane = 0; lane < kLanes; ++lane) found[lane] = both[sources[lane] & (2 * kLanes - 1)];
+  return F32(found);
+}
+
 // The flagged lanes moved to the front, and back again. Other lanes become zero.
 OPMILL_INLINE F32 compress(F32 x, Flags flags) {
   int32_t packed[kLanes] = {};

@@ -186,6 +186,37 @@ struct Vec<int64_t> : math::Overloads {
   OPMILL_DERIVED_OPERATORS
 };
 
+// For integers that are known to fit. A wider one loses its high bits.
+template <>
+struct Vec<int32_t> : math::Overloads {
+  isa::U32 raw;
+
+  Vec() = default;
+  OPMILL_INLINE Vec(int64_t x) : raw(isa::splat<isa::U32>(uint32_t(x))) {}
+  OPMILL_INLINE explicit Vec(isa::U32 x) : raw(x) {}
+  OPMILL_INLINE explicit Vec(Vec<int64_t> x) : raw(isa::U32(x.words<0>())) {}
+  OPMILL_INLINE operator Vec<int64_t>() const { return Vec<int64_t>::from_int32(isa::I32(raw)); }
+
+  static OPMILL_INLINE Vec iota() { return Vec(isa::U32(isa::iota(isa::AllLanes()))); }
+
+  template <class Integer>
+  static OPMILL_INLINE Vec load(const Integer* from);
+  template <class Integer>
+  OPMILL_INLINE void store(Integer* to) const;
+
+  OPMILL_INLINE int32_t operator[](int lane) const { return int32_t(raw[lane]); }
+
+  template <isa::Test test>
+  static OPMILL_INLINE Mask compare(Vec a, Vec b) {
+    return Mask::from_flags(isa::compare<test>(isa::I32(a.raw), isa::I32(b.raw)));
+  }
+  friend OPMILL_INLINE Vec operator+(Vec a, Vec b) { return Vec(a.raw + b.raw); }
+  friend OPMILL_INLINE Vec operator-(Vec a, Vec b) { return Vec(a.raw - b.raw); }
+  friend OPMILL_INLINE Vec operator*(Vec a, Vec b) { return Vec(a.raw * b.raw); }
+  friend OPMILL_INLINE Vec operator^(Vec a, Vec b) { return Vec(a.raw ^ b.raw); }
+  OPMILL_DERIVED_OPERATORS
+};
+
 #undef OPMILL_DERIVED_OPERATORS
 
 namespace math {
@@ -214,6 +245,9 @@ OPMILL_INLINE Vec<int64_t> where(Mask mask, Vec<int64_t> a, Vec<int64_t> b) {
   using isa::F64, isa::U64;
   return {U64(isa::select_half<0>(mask.flags, F64(a.low), F64(b.low))),
           U64(isa::select_half<1>(mask.flags, F64(a.high), F64(b.high)))};
+}
+OPMILL_INLINE Vec<int32_t> where(Mask mask, Vec<int32_t> a, Vec<int32_t> b) {
+  return Vec<int32_t>(isa::U32(isa::select(mask.flags, isa::F32(a.raw), isa::F32(b.raw))));
 }
 OPMILL_INLINE Mask where(Mask mask, Mask a, Mask b) { return (mask & a) | ((!mask) & b); }
 
