@@ -23,6 +23,7 @@ DTYPES = [torch.float32, torch.float16, torch.float64]
 def instance(request):
     if request.param == "specialised":
         request.getfixturevalue("specialised")
+    return request.param
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -150,10 +151,15 @@ def test_column_sums_over_rows_of_any_number(home, dtype, shape):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("length", [1023, 4097, 8200, 16384])
-def test_long_and_odd_rows_sum_their_columns_in_the_row_pass(home, dtype, length):
+def test_long_and_odd_rows_sum_their_columns_in_the_row_pass(
+    home, instance, dtype, length
+):
     x = real(17, length, dtype=dtype)
     report = check(home, "rms_norm", x, x[0].clone(), _multiprocessors=2)
-    assert len(kernels(report, "fused")) == 2 and not kernels(report, "backward")
+    # A longer row needs a cluster, which the general instance never takes.
+    fuses = instance == "specialised" or length <= 8192
+    assert len(kernels(report, "fused")) == 2 * fuses
+    assert bool(kernels(report, "backward")) != fuses
 
 
 def test_rows_too_long_for_a_cluster_take_separate_stages(home):
