@@ -45,7 +45,10 @@ from codegen.passes.small_integers import SmallIntegers
 from codegen.plan.model import Effect
 
 # What the template declares or calls.
-_OWN_NAMES = "launch shape tiling tile lines block i u totals require from_bits narrowed blocked each_position".split()
+_OWN_NAMES = """
+    launch shape tiling tile lines block i u totals kJam kCount kWhole blocked
+    require from_bits narrowed each_position share_tiles gather_copies
+    """.split()
 _ADDRESSES: dict[type, str] = {Place: "Place", Reach: "Reach<Small>"}
 _LONGEST_INLINE = 60
 # As tuning::kChainedVectors: a longer sum is carried in double.
@@ -139,7 +142,7 @@ class BlockedWriter(CpuBody):
 
     def spelled(self, statement: str) -> str:
         """With each marked value as a variable, or as an element of its array."""
-        defined = re.match(r"const \w+ \0(\w+)\0", statement)
+        defined = re.match(r"const [^\0=]+ \0(\w+)\0", statement)
         if defined and defined[1] in self._escaped:
             statement = statement[defined.start(1) - 1 :]
         return _MARKED.sub(lambda m: m[1] + "[u]" * (m[1] in self._escaped), statement)

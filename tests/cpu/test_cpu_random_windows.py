@@ -83,9 +83,13 @@ def entry(windows, ending, order):
 """
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 1)) for n in range(40)]
-)
+# With seed 25, a gather's offsets outlive the loop that finds them.
+SEEDS = [
+    pytest.param(n, marks=[pytest.mark.full] * (n not in (0, 25))) for n in range(40)
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_window_agrees_with_torch(specialised, seed):
     rng, order = random.Random(seed), "CHW"
     torch.manual_seed(seed)
