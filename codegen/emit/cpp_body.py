@@ -72,8 +72,7 @@ _OWN_NAMES += [fold_name(fold, kind) for fold in FOLDS.values() for kind in TYPE
 
 def check_sites(stage: Stage) -> list[Fault]:
     """A stage's checks, numbered as `Host::fail` wants them."""
-    steps = (*stage.rows, *stage.passes)
-    found = walk(value for step in steps for effect in step for value in effect.values)
+    found = walk(value for effect in stage.effects for value in effect.values)
     return list(dict.fromkeys(node.fault for node in found if isinstance(node, Check)))
 
 

@@ -44,8 +44,7 @@ def fold_structs(
     """
     used: dict[tuple[Fold, Kind], None] = {}
     for stage in stages:
-        steps = (*stage.rows, *stage.passes)
-        loops = find(Loop, (v for step in steps for e in step for v in e.values))
+        loops = find(Loop, (v for effect in stage.effects for v in effect.values))
         used |= {(slot.fold, slot.kind): None for slot in stage.slots if slot.fold}
         used |= {(loop.fold, loop.args[0].kind): None for loop in loops}
     used |= {(fold, "float"): None for fold in chains}

@@ -48,10 +48,11 @@ class Variables:
     def __init__(self, schedule: Schedule) -> None:
         stage, new = schedule.stage, Identifiers(_OWN_NAMES).new
         small = schedule.integers.small
-        effects = (effect for step in (*stage.rows, *stage.passes) for effect in step)
         narrow = {node.number for node in small if isinstance(node, Load)}
         narrow |= {
-            e.target for e in effects if e.action == "store" and e.values[0] in small
+            e.target
+            for e in stage.effects
+            if e.action == "store" and e.values[0] in small
         }
         self.tensors = [
             Variable(

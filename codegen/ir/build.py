@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, TypeGuard
 
-from codegen.ir.graph import Node
+from codegen.ir.graph import Node, walk
 from codegen.ir.nodes import (
     Apply,
     Branch,
@@ -126,6 +126,15 @@ def apply(key: str, *operands: Node) -> Node:
 
 def negate(condition: Node) -> Node:
     return apply("logical_not", condition)
+
+
+def conjuncts(condition: Node) -> list[Node]:
+    """The tests that `all_of` would join into it."""
+
+    def is_joint(node: Node) -> bool:
+        return applies(node, "logical_and")
+
+    return [node for node in walk([condition], is_joint) if not is_joint(node)]
 
 
 def all_of(conditions: Iterable[Node]) -> Node:

@@ -172,8 +172,7 @@ def _unchecked(node: Node) -> Node:
 
 def _checks_a_range(check: Check) -> bool:
     index, ok = check.args
-    parts = walk([ok], lambda node: build.applies(node, "logical_and"))
-    tests = (node for node in parts if not build.applies(node, "logical_and"))
+    tests = build.conjuncts(ok)
     is_range = all(build.applies(t, "ge", "lt") and t.args[0] is index for t in tests)
     return not check.axes or (is_range and bool(affine(index, lambda n: not n.axes)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from codegen.formula.op import Op
 from codegen.ir import build
-from codegen.ir.graph import Node, find, walk
+from codegen.ir.graph import Node, find
 from codegen.ir.nodes import Branch, Size
 from codegen.ir.ranges import Ranges
 from codegen.ops.access import Gather, rebuild_access
@@ -33,16 +33,11 @@ def _without_zero_fill(choice: Branch) -> Node:
     if not isinstance(load, Gather) or fill is not build.zero(choice.kind):
         return choice
     ranges = (build.in_range(index, axis) for axis, index in load.at.items())
-    implied = {test for each in ranges for test in _conjuncts(each)}
-    rest = build.all_of(test for test in _conjuncts(condition) if test not in implied)
+    implied = {test for each in ranges for test in build.conjuncts(each)}
+    rest = build.all_of(
+        test for test in build.conjuncts(condition) if test not in implied
+    )
     return build.branch(rest, load, fill)
-
-
-def _conjuncts(condition: Node) -> list[Node]:
-    def is_joint(node: Node) -> bool:
-        return build.applies(node, "logical_and")
-
-    return [node for node in walk([condition], is_joint) if not is_joint(node)]
 
 
 def sure_ties(op: Op) -> dict[str, Node]:

@@ -11,8 +11,7 @@ from codegen.plan.model import Operand, Stage
 def interleaved(stage: Stage, op: Op) -> list[tuple[int, ...]]:
     """Each group stands at all the positions of its tensor's last axis."""
     last, numbers = last_axes(op), {o: n for n, o in enumerate(stage.operands)}
-    effects = (effect for step in (*stage.rows, *stage.passes) for effect in step)
-    guards = {e.target: e.guard for e in effects if e.action == "store"}
+    guards = {e.target: e.guard for e in stage.effects if e.action == "store"}
 
     def at(operand: Operand, axis: str, place: int) -> Operand:
         fixed = tuple((a, place if a == axis else p) for a, p in operand.fixed)

@@ -14,7 +14,7 @@ from codegen.formula.sizes import sizes_used
 from codegen.ir import build
 from codegen.ir.build import ZERO
 from codegen.ir.folds import SUM
-from codegen.ir.graph import Names, Node, find, rewrite, walk
+from codegen.ir.graph import Names, Node, find, rewrite
 from codegen.ir.kernel_nodes import Counter, Loop
 from codegen.ir.nodes import Check, Const, Size, Tensor
 from codegen.ir.ranges import Affine, affine
@@ -113,7 +113,7 @@ class _Inverter:
 
     def _is_positive(self, step: Node) -> bool:
         required = (requirement.condition for requirement in self.op.requirements)
-        facts = set(walk(required, lambda node: build.applies(node, "logical_and")))
+        facts = {fact for each in required for fact in build.conjuncts(each)}
         bounds = {"gt": build.const(0), "ge": build.const(1)}
         return any(build.apply(key, step, low) in facts for key, low in bounds.items())
 

@@ -158,7 +158,7 @@ def _located(stage: Stage) -> dict[int, Fold]:
 def _optional(stage: Stage) -> dict[int, int]:
     """As the position of a maximum, which only a gradient needs."""
     readers: dict[int, set[int | None]] = {}
-    for effect in (effect for step in (*stage.rows, *stage.passes) for effect in step):
+    for effect in stage.effects:
         guard, target = effect.guard, None
         if effect.action == "store" and isinstance(guard, Uniform):
             present = stage.uniforms[guard.number]

@@ -138,6 +138,11 @@ class Stage:
         return self.in_simple_folds if len(self.passes) > 1 or is_costly else None
 
     @property
+    def effects(self) -> list[Effect]:
+        """Those between the passes, then those in them."""
+        return [effect for step in (*self.rows, *self.passes) for effect in step]
+
+    @property
     def spreads(self) -> int:
         return sum(operand.access == "spread" for operand in self.operands)
 
