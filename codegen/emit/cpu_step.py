@@ -184,7 +184,7 @@ class StepWriter(CpuBody):
         if access == "take":
             return "selected"
         if self.is_pass and node in self.schedule.pinned:
-            row = self._pin(node.number, ", ".join(indices))
+            row = self._pin(node.number, ", ".join(["line", *indices]))
             if len(node.args) == 1 and isinstance(index := node.args[0], SlotValue):
                 slot = self.outer.slots[index.number]
                 self.gathered[node] = self.uses[node.number], slot

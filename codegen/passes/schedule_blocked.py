@@ -81,7 +81,10 @@ class Blocked:
     def unrolled(self) -> list[str]:
         """The short inner loops, or those that may be, as far out as the code stays small."""
         found, size = list[str](), self.cost * self.vectors * self.lines
-        for axis in reversed([*self.loops.inner, *self.graph.counts]):
+        # A window's sums nest in an order of their own.
+        folded = (a for n in find(Folded, self.graph.roots) for a in reversed(n.over))
+        listed = reversed([*self.loops.inner, *self.graph.counts])
+        for axis in dict.fromkeys([*reversed(self.graph.counts), *folded, *listed]):
             length = self.fixed.get(axis, _USUAL_LOOP * (axis in self.loops.keyed))
             if 0 < length <= _LONGEST_UNROLLED and not self.loops.totals:
                 size *= length

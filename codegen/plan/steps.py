@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codegen.formula.op import Shapes
@@ -136,46 +136,49 @@ class _StageBuilder:
         """Lets a later pass recall the expensive values that an earlier one computed."""
         if self.group.kind != "reduce":
             return passes
-        computed: dict[Node, int] = {}
+        # Each such value, with the first pass that computes it and its form there.
+        computed: dict[Node, tuple[int, Node]] = {}
         numbers: dict[Node, int] = {}
         result: list[list[Effect]] = []
+        forms: dict[Node, Node] = {}
 
         def rule(node: Node, args: tuple[Node, ...]) -> Node:
             if node not in computed:
-                return node if self._per_row(node) else node.with_args(args)
+                if not self._per_element(node):
+                    return node
+                forms[node] = node.with_args(args)
+                return forms[node]
             if node not in numbers:
                 numbers[node] = len(numbers)
-                effect = Effect("remember", numbers[node], (node,), build.TRUE)
-                result[computed[node]].append(effect)
+                first, form = computed[node]
+                result[first].append(
+                    Effect("remember", numbers[node], (form,), build.TRUE)
+                )
             return Recall(numbers[node], (node,))
 
         def enter(node: Node) -> bool:
             return self._per_element(node) and node not in computed
 
         for step in passes:
+            forms.clear()
             effects = [
                 replace(e, values=tuple(rewrite(e.values, rule, None, enter)))
                 for e in step
             ]
-            pairs = zip(step, effects, strict=True)
-            untouched = [v for a, b in pairs for v in a.values if a.values == b.values]
-            for node in walk(untouched, self._per_element):
-                if (
-                    node.kind == "float"
-                    and self._per_element(node)
-                    and not self.free[node]
-                ):
-                    if self._is_expensive(node):
-                        computed.setdefault(node, len(result))
+            fresh = (n for n in forms if n.kind == "float" and not self.free[n])
+            worth = [node for node in fresh if self._is_expensive(node, enter)]
+            computed |= {node: (len(result), forms[node]) for node in worth}
             result.append(effects)
         self.free = free_counters(v for step in result for e in step for v in e.values)
         return result
 
-    def _is_expensive(self, node: Node) -> bool:
-        gathers = (n for n in walk([node], self._per_element) if isinstance(n, Gather))
-        indices = (index for gather in gathers for index in gather.args[1:])
+    def _is_expensive(self, node: Node, is_computed: Callable[[Node], bool]) -> bool:
+        gathers = (n for n in walk([node], is_computed) if isinstance(n, Gather))
+        indices = (
+            i for gather in filter(is_computed, gathers) for i in gather.args[1:]
+        )
         is_scattered = any(map(self._per_element, indices))
-        return is_scattered or costs.cost(node, self._per_element) >= costs.EXPENSIVE
+        return is_scattered or costs.cost(node, is_computed) >= costs.EXPENSIVE
 
     def _keeps(self, step: Sequence[Effect]) -> Step:
         """The row step before a pass: it leaves in slots what the pass needs."""

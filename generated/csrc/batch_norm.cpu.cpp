@@ -76,7 +76,7 @@ void forward_0(const Launch& launch) {
           auto input_tile = input_tensor.input(tile);
           auto next_out = out_tensor.ahead(tile, false);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -93,11 +93,16 @@ void forward_0(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -117,11 +122,11 @@ void forward_0(const Launch& launch) {
           auto input_tile = input_tensor.input(tile);
           auto next_out = out_tensor.ahead(tile, false);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float mu = mu_slot[line.row];
+            const Float mu = mu_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
               const Float difference = input - mu;
@@ -138,11 +143,16 @@ void forward_0(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
             sum_slot_2.add(tile, line, sum.merged());
             sum_slot_3.add(tile, line, sum_2.merged());
@@ -185,13 +195,13 @@ void forward_0(const Launch& launch) {
           auto out_tile = out_tensor.output(tile);
           auto next_out = out_tensor.ahead(tile, true);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             auto out_at = out_tile[line];
-            const Float mu = mu_slot_2[line.row];
-            const Float invstd = invstd_slot[line.row];
-            const Float value = value_slot[line.row];
-            const Float value_2 = value_slot_2[line.row];
+            const Float mu = mu_slot_2[line];
+            const Float invstd = invstd_slot[line];
+            const Float value = value_slot[line];
+            const Float value_2 = value_slot_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
               const Float out = (input - mu) * invstd * value + value_2;
@@ -207,11 +217,16 @@ void forward_0(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
           }
           out_tile.flush();
@@ -284,7 +299,7 @@ void forward_1(const Launch& launch) {
           auto next_running_var = running_var_tensor_2.ahead(tile, true);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
           auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto running_mean_at = running_mean_tile[line];
             auto temporary_0_at = temporary_0_tile[line];
             auto running_var_at = running_var_tile[line];
@@ -317,13 +332,20 @@ void forward_1(const Launch& launch) {
                 next_temporary_0.prefetch(line, i, 4);
                 next_temporary_1.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_running_mean.prefetch(line, i, 1);
+                next_running_var.prefetch(line, i, 1);
+                next_temporary_0.prefetch(line, i, 1);
+                next_temporary_1.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_running_mean.prefetch(line, i, 1);
-              next_running_var.prefetch(line, i, 1);
-              next_temporary_0.prefetch(line, i, 1);
-              next_temporary_1.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_running_mean.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_running_var.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_1.prefetch(line, i, 1);
             }
           }
           running_mean_tile_2.flush();
@@ -368,7 +390,7 @@ void forward_2(const Launch& launch) {
           auto input_tile = input_tensor.input(tile);
           auto next_out = out_tensor.ahead(tile, false);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -385,11 +407,16 @@ void forward_2(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -409,11 +436,11 @@ void forward_2(const Launch& launch) {
           auto input_tile = input_tensor.input(tile);
           auto next_out = out_tensor.ahead(tile, false);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float mu = mu_slot[line.row];
+            const Float mu = mu_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
               const Float difference = input - mu;
@@ -430,11 +457,16 @@ void forward_2(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
             sum_slot_2.add(tile, line, sum.merged());
             sum_slot_3.add(tile, line, sum_2.merged());
@@ -477,13 +509,13 @@ void forward_2(const Launch& launch) {
           auto out_tile = out_tensor.output(tile);
           auto next_out = out_tensor.ahead(tile, true);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             auto out_at = out_tile[line];
-            const Float mu = mu_slot_2[line.row];
-            const Float invstd = invstd_slot[line.row];
-            const Float value = value_slot[line.row];
-            const Float value_2 = value_slot_2[line.row];
+            const Float mu = mu_slot_2[line];
+            const Float invstd = invstd_slot[line];
+            const Float value = value_slot[line];
+            const Float value_2 = value_slot_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
               const Float out = (input - mu) * invstd * value + value_2;
@@ -499,11 +531,16 @@ void forward_2(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
           }
           out_tile.flush();
@@ -569,13 +606,13 @@ void forward_3(const Launch& launch) {
           auto out_tile = out_tensor.output(tile);
           auto next_out = out_tensor.ahead(tile, true);
           auto next_input = input_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             auto out_at = out_tile[line];
-            const Float running_mean = running_mean_slot[line.row];
-            const Float invstd = invstd_slot[line.row];
-            const Float value = value_slot[line.row];
-            const Float value_2 = value_slot_2[line.row];
+            const Float running_mean = running_mean_slot[line];
+            const Float invstd = invstd_slot[line];
+            const Float value = value_slot[line];
+            const Float value_2 = value_slot_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float input = input_at.load(i);
               const Float out = (input - running_mean) * invstd * value + value_2;
@@ -591,11 +628,16 @@ void forward_3(const Launch& launch) {
                 next_out.prefetch(line, i, 4);
                 next_input.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_out.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_out.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
             }
           }
           out_tile.flush();
@@ -645,12 +687,12 @@ void backward_0(const Launch& launch) {
           auto next_grad_input = grad_input_tensor.ahead(tile, false);
           auto next_input = input_tensor.ahead(tile, true);
           auto next_grad_out = grad_out_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_out_at = grad_out_tile[line];
             auto input_at = input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float mu = mu_slot[line.row];
+            const Float mu = mu_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_out = grad_out_at.load(i);
               const Float input = input_at.load(i);
@@ -668,12 +710,18 @@ void backward_0(const Launch& launch) {
                 next_input.prefetch(line, i, 4);
                 next_grad_out.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_input.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+                next_grad_out.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_input.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
-              next_grad_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_out.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
             sum_slot_2.add(tile, line, sum_2.merged());
@@ -711,15 +759,15 @@ void backward_0(const Launch& launch) {
           auto next_grad_input = grad_input_tensor.ahead(tile, true);
           auto next_input = input_tensor.ahead(tile, true);
           auto next_grad_out = grad_out_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto input_at = input_tile[line];
             auto grad_out_at = grad_out_tile[line];
             auto grad_input_at = grad_input_tile[line];
-            const Float div = div_slot[line.row];
-            const Float mu = mu_slot[line.row];
-            const Float value = value_slot[line.row];
-            const Float invstd = invstd_slot[line.row];
-            const Float div_2 = div_slot_2[line.row];
+            const Float div = div_slot[line];
+            const Float mu = mu_slot[line];
+            const Float value = value_slot[line];
+            const Float invstd = invstd_slot[line];
+            const Float div_2 = div_slot_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_input) {
                 const Float input = input_at.load(i);
@@ -742,12 +790,18 @@ void backward_0(const Launch& launch) {
                 next_input.prefetch(line, i, 4);
                 next_grad_out.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_input.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+                next_grad_out.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_input.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
-              next_grad_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_out.prefetch(line, i, 1);
             }
           }
           grad_input_tile.flush();
@@ -821,15 +875,15 @@ void backward_1(const Launch& launch) {
           auto next_grad_input = grad_input_tensor.ahead(tile, true);
           auto next_input = input_tensor.ahead(tile, true);
           auto next_grad_out = grad_out_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_out_at = grad_out_tile[line];
             auto input_at = input_tile[line];
             auto grad_input_at = grad_input_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float running_mean = running_mean_slot[line.row];
-            const Float value = value_slot[line.row];
-            const Float invstd = invstd_slot[line.row];
+            const Float running_mean = running_mean_slot[line];
+            const Float value = value_slot[line];
+            const Float invstd = invstd_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_out = grad_out_at.load(i);
               const Float input = input_at.load(i);
@@ -852,12 +906,18 @@ void backward_1(const Launch& launch) {
                 next_input.prefetch(line, i, 4);
                 next_grad_out.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_input.prefetch(line, i, 1);
+                next_input.prefetch(line, i, 1);
+                next_grad_out.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_input.prefetch(line, i, 1);
-              next_input.prefetch(line, i, 1);
-              next_grad_out.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_input.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_out.prefetch(line, i, 1);
             }
             if (grad_weight_tensor.present()) sum_slot.add(tile, line, sum.merged());
             if (grad_bias_tensor.present()) sum_slot_2.add(tile, line, sum_2.merged());

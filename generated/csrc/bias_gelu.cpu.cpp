@@ -60,7 +60,7 @@ void forward_0(const Launch& launch) {
           auto result_tile = result_tensor.output(tile);
           auto next_result = result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto bias_at = bias_tile[line];
             auto result_at = result_tile[line];
@@ -82,11 +82,16 @@ void forward_0(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           result_tile.flush();
@@ -128,12 +133,12 @@ void backward_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto self_at = self_tile[line];
             auto grad_self_at = grad_self_tile[line];
             Partial<Sum<Float>, Float, 2> sum_5;
-            const Float bias = bias_slot[line.row];
+            const Float bias = bias_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float self = self_at.load(i);
@@ -166,9 +171,9 @@ void backward_0(const Launch& launch) {
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
             }
             if (grad_bias_tensor.present()) sum_slot.add(tile, line, sum_5.merged());
           }

@@ -192,7 +192,7 @@ void forward_0_by_rows(const Launch& launch) {
         while (tile.next()) {
           auto logits_tile = logits_tensor.input(tile);
           auto next_logits = logits_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto logits_at = logits_tile[line];
             Partial<Amax<Float>, Float, 4> amax;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -208,10 +208,14 @@ void forward_0_by_rows(const Launch& launch) {
                 element(Whole{i + 3, 3, 4});
                 next_logits.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_logits.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_logits.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_logits.prefetch(line, i, 1);
             }
             amax_slot.add(tile, line, amax.merged());
           }
@@ -224,10 +228,10 @@ void forward_0_by_rows(const Launch& launch) {
         while (tile.next()) {
           auto logits_tile = logits_tensor.input(tile);
           auto next_logits = logits_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto logits_at = logits_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
-            const Amax<Float> amax = amax_slot[line.row];
+            const Amax<Float> amax = amax_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float logits = logits_at.load(i);
               sum.add(i, math::exp(logits - amax.result()));
@@ -241,10 +245,14 @@ void forward_0_by_rows(const Launch& launch) {
                 element(Whole{i + 3, 3, 4});
                 next_logits.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_logits.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_logits.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_logits.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -316,7 +324,7 @@ void forward_1(const Launch& launch) {
           auto next_target = target_tensor.ahead(tile, true);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
           auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto target_at = target_tile[line];
             auto logits_at = logits_tile[line];
             auto temporary_0_at = temporary_0_tile[line];
@@ -350,9 +358,9 @@ void forward_1(const Launch& launch) {
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_target.prefetch(line, i, 1);
-              next_temporary_0.prefetch(line, i, 1);
-              next_temporary_1.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_target.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_1.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
             sum_slot_2.add(tile, line, sum_2.merged());
@@ -422,14 +430,14 @@ void backward_0(const Launch& launch) {
           auto grad_logits_tile = grad_logits_tensor.output(tile);
           auto next_grad_logits = grad_logits_tensor.ahead(tile, true);
           auto next_logits = logits_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto logits_at = logits_tile[line];
             auto position_at = position_tile[line];
             auto grad_logits_at = grad_logits_tile[line];
-            const Float div = div_slot[line.row];
-            const Float saved_2 = saved_2_slot[line.row];
-            const Int value = value_slot[line.row];
-            const Float neg = neg_slot[line.row];
+            const Float div = div_slot[line];
+            const Float saved_2 = saved_2_slot[line];
+            const Int value = value_slot[line];
+            const Float neg = neg_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_logits) {
                 const Float logits = logits_at.load(i);
@@ -448,11 +456,16 @@ void backward_0(const Launch& launch) {
                 next_grad_logits.prefetch(line, i, 4);
                 next_logits.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_logits.prefetch(line, i, 1);
+                next_logits.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_logits.prefetch(line, i, 1);
-              next_logits.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_logits.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_logits.prefetch(line, i, 1);
             }
           }
           grad_logits_tile.flush();

@@ -181,7 +181,7 @@ void forward_0_by_rows(const Launch& launch) {
           auto self_tile = self_tensor.input(tile);
           auto next_result = result_tensor.ahead(tile, false);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -198,11 +198,16 @@ void forward_0_by_rows(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -221,11 +226,11 @@ void forward_0_by_rows(const Launch& launch) {
           auto self_tile = self_tensor.input(tile);
           auto next_result = result_tensor.ahead(tile, false);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float div = div_slot[line.row];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float difference = self - div;
@@ -242,11 +247,16 @@ void forward_0_by_rows(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot_2.add(tile, line, sum.merged());
             sum_slot_3.add(tile, line, sum_2.merged());
@@ -285,13 +295,13 @@ void forward_0_by_rows(const Launch& launch) {
           auto result_tile = result_tensor.output(tile);
           auto next_result = result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto weight_at = weight_tile[line];
             auto bias_at = bias_tile[line];
             auto result_at = result_tile[line];
-            const Float value = value_slot[line.row];
-            const Float invstd = invstd_slot[line.row];
+            const Float value = value_slot[line];
+            const Float invstd = invstd_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float weight = weight_at.load(i);
@@ -310,11 +320,16 @@ void forward_0_by_rows(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           result_tile.flush();
@@ -476,13 +491,13 @@ void backward_0_by_rows(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto weight_at = weight_tile[line];
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float saved_0 = saved_0_slot[line.row];
+            const Float saved_0 = saved_0_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float weight = weight_at.load(i);
@@ -502,12 +517,18 @@ void backward_0_by_rows(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
             sum_slot_2.add(tile, line, sum_2.merged());
@@ -544,15 +565,15 @@ void backward_0_by_rows(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto grad_result_at = grad_result_tile[line];
             auto weight_at = weight_tile[line];
             auto grad_self_at = grad_self_tile[line];
-            const Float div = div_slot[line.row];
-            const Float saved_0 = saved_0_slot[line.row];
-            const Float invstd = invstd_slot[line.row];
-            const Float div_2 = div_slot_2[line.row];
+            const Float div = div_slot[line];
+            const Float saved_0 = saved_0_slot[line];
+            const Float invstd = invstd_slot[line];
+            const Float div_2 = div_slot_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Float self = self_at.load(i);
@@ -575,12 +596,18 @@ void backward_0_by_rows(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -700,7 +727,7 @@ void backward_1_by_rows(const Launch& launch) {
           auto saved_1_tile = saved_1_tensor.input(tile);
           auto next_self = self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto self_at = self_tile[line];
             auto saved_0_at = saved_0_tile[line];
@@ -725,11 +752,16 @@ void backward_1_by_rows(const Launch& launch) {
                 next_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
             }
             if (grad_weight_tensor.present()) sum_slot.add(tile, line, sum.merged());
             if (grad_bias_tensor.present()) sum_slot_2.add(tile, line, sum_2.merged());
@@ -808,13 +840,13 @@ void fused_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto weight_at = weight_tile[line];
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float saved_0 = saved_0_slot[line.row];
+            const Float saved_0 = saved_0_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float weight = weight_at.load(i);
@@ -834,12 +866,18 @@ void fused_0(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
             sum_slot_2.add(tile, line, sum_2.merged());
@@ -876,17 +914,17 @@ void fused_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto self_at = self_tile[line];
             auto weight_at = weight_tile[line];
             auto grad_self_at = grad_self_tile[line];
             auto temporary_0_at = temporary_0_tensor.at(tile, line);
             auto temporary_1_at = temporary_1_tensor.at(tile, line);
-            const Float saved_0 = saved_0_slot[line.row];
-            const Float invstd = invstd_slot[line.row];
-            const Float div = div_slot[line.row];
-            const Float div_2 = div_slot_2[line.row];
+            const Float saved_0 = saved_0_slot[line];
+            const Float invstd = invstd_slot[line];
+            const Float div = div_slot[line];
+            const Float div_2 = div_slot_2[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float self = self_at.load(i);
@@ -912,12 +950,18 @@ void fused_0(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -961,7 +1005,7 @@ void fused_1(const Launch& launch) {
           auto next_grad_bias = grad_bias_tensor.ahead(tile, true);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
           auto next_temporary_1 = temporary_1_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto temporary_0_at = temporary_0_tile[line];
             auto grad_weight_at = grad_weight_tile[line];
             auto temporary_1_at = temporary_1_tile[line];
@@ -988,13 +1032,20 @@ void fused_1(const Launch& launch) {
                 next_temporary_0.prefetch(line, i, 4);
                 next_temporary_1.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_weight.prefetch(line, i, 1);
+                next_grad_bias.prefetch(line, i, 1);
+                next_temporary_0.prefetch(line, i, 1);
+                next_temporary_1.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_weight.prefetch(line, i, 1);
-              next_grad_bias.prefetch(line, i, 1);
-              next_temporary_0.prefetch(line, i, 1);
-              next_temporary_1.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_weight.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_bias.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_1.prefetch(line, i, 1);
             }
           }
           grad_weight_tile.flush();

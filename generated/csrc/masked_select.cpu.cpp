@@ -32,7 +32,7 @@ void forward_0(const Launch& launch) {
           auto mask_tile = mask_tensor.input(tile);
           auto next_mask = mask_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, false);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
@@ -48,11 +48,16 @@ void forward_0(const Launch& launch) {
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_mask.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_mask.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
         }
@@ -67,7 +72,7 @@ void forward_0(const Launch& launch) {
           auto mask_tile = mask_tensor.input(tile);
           auto next_mask = mask_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto mask_at = mask_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -85,11 +90,16 @@ void forward_0(const Launch& launch) {
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_mask.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_mask.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
         }
@@ -121,7 +131,7 @@ void backward_0(const Launch& launch) {
           auto mask_tile = mask_tensor.input(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_mask = mask_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
@@ -137,11 +147,16 @@ void backward_0(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_mask.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
             }
           }
         }
@@ -156,7 +171,7 @@ void backward_0(const Launch& launch) {
           auto grad_self_tile = grad_self_tensor.output(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_mask = mask_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             auto grad_self_at = grad_self_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -173,11 +188,16 @@ void backward_0(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_mask.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();

@@ -95,7 +95,7 @@ void forward_0(const Launch& launch) {
           auto next_result = result_tensor.ahead(tile, false);
           auto next_mask = mask_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             auto self_at = self_tile[line];
             Partial<Amax<Float>, Float, 4> amax;
@@ -116,12 +116,18 @@ void forward_0(const Launch& launch) {
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             amax_slot.add(tile, line, amax.merged());
           }
@@ -137,12 +143,12 @@ void forward_0(const Launch& launch) {
           auto next_result = result_tensor.ahead(tile, false);
           auto next_mask = mask_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             auto self_at = self_tile[line];
             auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> total;
-            const Amax<Float> amax = amax_slot[line.row];
+            const Amax<Float> amax = amax_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
               const Float self = self_at.load(i);
@@ -162,12 +168,18 @@ void forward_0(const Launch& launch) {
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             total_slot.add(tile, line, total.merged());
           }
@@ -190,14 +202,14 @@ void forward_0(const Launch& launch) {
           auto next_result = result_tensor.ahead(tile, true);
           auto next_mask = mask_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             auto self_at = self_tile[line];
             auto result_at = result_tile[line];
             auto remembered_at = remembered[line];
-            const Amax<Float> amax = amax_slot[line.row];
-            const Float value_2 = value_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Amax<Float> amax = amax_slot[line];
+            const Float value_2 = value_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Bool mask = mask_at.load(i);
               const Float value = remembered_at.recall(i, [&]() OPMILL_INLINE_LAMBDA {
@@ -221,12 +233,18 @@ void forward_0(const Launch& launch) {
                 next_mask.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           result_tile.flush();
@@ -263,7 +281,7 @@ void backward_0(const Launch& launch) {
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_result = result_tensor.ahead(tile, true);
           auto next_mask = mask_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             auto grad_result_at = grad_result_tile[line];
             auto result_at = result_tile[line];
@@ -286,13 +304,20 @@ void backward_0(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_mask.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_result.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_result.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
             }
             if (grad_self_tensor.present()) sum_slot.add(tile, line, sum.merged());
           }
@@ -312,12 +337,12 @@ void backward_0(const Launch& launch) {
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_result = result_tensor.ahead(tile, true);
           auto next_mask = mask_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto mask_at = mask_tile[line];
             auto result_at = result_tile[line];
             auto grad_result_at = grad_result_tile[line];
             auto grad_self_at = grad_self_tile[line];
-            const Sum<Float> sum = sum_slot[line.row];
+            const Sum<Float> sum = sum_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Bool mask = mask_at.load(i);
@@ -340,13 +365,20 @@ void backward_0(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_mask.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_result.prefetch(line, i, 1);
+                next_mask.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_result.prefetch(line, i, 1);
-              next_mask.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_mask.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();

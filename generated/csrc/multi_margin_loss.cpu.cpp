@@ -156,12 +156,12 @@ void forward_0_by_rows(const Launch& launch) {
           auto position_tile = position_tensor.positions(tile);
           auto self_tile = self_tensor_2.input(tile);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto position_at = position_tile[line];
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
-            const Int target = target_slot[line.row];
-            const Float sub = sub_slot[line.row];
+            const Int target = target_slot[line];
+            const Float sub = sub_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float hinge =
@@ -179,10 +179,14 @@ void forward_0_by_rows(const Launch& launch) {
                 element(Whole{i + 3, 3, 4});
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -329,12 +333,12 @@ void forward_1_by_rows(const Launch& launch) {
           auto position_tile = position_tensor.positions(tile);
           auto self_tile = self_tensor_2.input(tile);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto position_at = position_tile[line];
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
-            const Int target = target_slot[line.row];
-            const Float sub = sub_slot[line.row];
+            const Int target = target_slot[line];
+            const Float sub = sub_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float hinge =
@@ -352,10 +356,14 @@ void forward_1_by_rows(const Launch& launch) {
                 element(Whole{i + 3, 3, 4});
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -414,7 +422,7 @@ void forward_2(const Launch& launch) {
           auto weight_tile = weight_tensor.indexed(tile);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
           auto next_target = target_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto temporary_0_at = temporary_0_tile[line];
             auto target_at = target_tile[line];
             auto weight_at = weight_tile[line];
@@ -441,11 +449,16 @@ void forward_2(const Launch& launch) {
                 next_temporary_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_temporary_0.prefetch(line, i, 1);
+                next_target.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_temporary_0.prefetch(line, i, 1);
-              next_target.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_target.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -490,7 +503,7 @@ void forward_3(const Launch& launch) {
           auto weight_tile = weight_tensor.indexed(tile);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
           auto next_target = target_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto temporary_0_at = temporary_0_tile[line];
             auto target_at = target_tile[line];
             auto weight_at = weight_tile[line];
@@ -517,11 +530,16 @@ void forward_3(const Launch& launch) {
                 next_temporary_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_temporary_0.prefetch(line, i, 1);
+                next_target.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_temporary_0.prefetch(line, i, 1);
-              next_target.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_target.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -678,14 +696,14 @@ void backward_0_by_rows(const Launch& launch) {
           auto position_tile = position_tensor.positions(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto position_at = position_tile[line];
             auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float sub = sub_slot[line.row];
-            const Int target = target_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Float sub = sub_slot[line];
+            const Int target = target_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float sum = sub + self;
@@ -708,11 +726,16 @@ void backward_0_by_rows(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum_2.merged());
           }
@@ -734,15 +757,15 @@ void backward_0_by_rows(const Launch& launch) {
           auto grad_self_tile = grad_self_tensor.output(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto position_at = position_tile[line];
             auto grad_self_at = grad_self_tile[line];
             auto remembered_at = remembered[line];
-            const Float sub = sub_slot[line.row];
-            const Int target = target_slot[line.row];
-            const Float div = div_slot[line.row];
-            const Float neg = neg_slot[line.row];
+            const Float sub = sub_slot[line];
+            const Int target = target_slot[line];
+            const Float div = div_slot[line];
+            const Float neg = neg_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Float value = remembered_at.recall(i, [&]() OPMILL_INLINE_LAMBDA {
@@ -769,11 +792,16 @@ void backward_0_by_rows(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -852,7 +880,7 @@ void backward_1_by_rows(const Launch& launch) {
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_saved_0 = saved_0_tensor.ahead(tile, true);
           auto next_target = target_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto saved_0_at = saved_0_tile[line];
             auto target_at = target_tile[line];
@@ -874,12 +902,18 @@ void backward_1_by_rows(const Launch& launch) {
                 next_saved_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_result.prefetch(line, i, 1);
+                next_saved_0.prefetch(line, i, 1);
+                next_target.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_result.prefetch(line, i, 1);
-              next_saved_0.prefetch(line, i, 1);
-              next_target.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_saved_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_target.prefetch(line, i, 1);
             }
           }
         }
@@ -919,7 +953,7 @@ void backward_2(const Launch& launch) {
           auto grad_weight_tile = grad_weight_tensor.output(tile);
           auto next_grad_weight = grad_weight_tensor.ahead(tile, true);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto temporary_0_at = temporary_0_tile[line];
             auto grad_weight_at = grad_weight_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -938,11 +972,16 @@ void backward_2(const Launch& launch) {
                 next_grad_weight.prefetch(line, i, 4);
                 next_temporary_0.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_weight.prefetch(line, i, 1);
+                next_temporary_0.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_weight.prefetch(line, i, 1);
-              next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_weight.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
             }
           }
           grad_weight_tile.flush();
@@ -1100,14 +1139,14 @@ void backward_3_by_rows(const Launch& launch) {
           auto position_tile = position_tensor.positions(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto position_at = position_tile[line];
             auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float sub = sub_slot[line.row];
-            const Int target = target_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Float sub = sub_slot[line];
+            const Int target = target_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float sum = sub + self;
@@ -1130,11 +1169,16 @@ void backward_3_by_rows(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum_2.merged());
           }
@@ -1156,15 +1200,15 @@ void backward_3_by_rows(const Launch& launch) {
           auto grad_self_tile = grad_self_tensor.output(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto position_at = position_tile[line];
             auto grad_self_at = grad_self_tile[line];
             auto remembered_at = remembered[line];
-            const Float sub = sub_slot[line.row];
-            const Int target = target_slot[line.row];
-            const Float div = div_slot[line.row];
-            const Float neg = neg_slot[line.row];
+            const Float sub = sub_slot[line];
+            const Int target = target_slot[line];
+            const Float div = div_slot[line];
+            const Float neg = neg_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Float value = remembered_at.recall(i, [&]() OPMILL_INLINE_LAMBDA {
@@ -1191,11 +1235,16 @@ void backward_3_by_rows(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -1280,11 +1329,11 @@ void backward_4_by_rows(const Launch& launch) {
           auto temporary_0_tile = temporary_0_tensor.indexed(tile);
           auto next_saved_0 = saved_0_tensor.ahead(tile, true);
           auto next_target = target_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto saved_0_at = saved_0_tile[line];
             auto target_at = target_tile[line];
             auto temporary_0_at = temporary_0_tile[line];
-            const Float div = div_slot[line.row];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float saved_0 = saved_0_at.load(i);
               const Int target = target_at.load(i);
@@ -1300,11 +1349,16 @@ void backward_4_by_rows(const Launch& launch) {
                 next_saved_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_saved_0.prefetch(line, i, 1);
+                next_target.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_saved_0.prefetch(line, i, 1);
-              next_target.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_saved_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_target.prefetch(line, i, 1);
             }
           }
         }
@@ -1465,14 +1519,14 @@ void backward_5_by_rows(const Launch& launch) {
           auto position_tile = position_tensor.positions(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto position_at = position_tile[line];
             auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum_2;
-            const Float sub = sub_slot[line.row];
-            const Int target = target_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Float sub = sub_slot[line];
+            const Int target = target_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float sum = sub + self;
@@ -1495,11 +1549,16 @@ void backward_5_by_rows(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum_2.merged());
           }
@@ -1521,15 +1580,15 @@ void backward_5_by_rows(const Launch& launch) {
           auto grad_self_tile = grad_self_tensor.output(tile);
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_self = self_tensor_2.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto position_at = position_tile[line];
             auto grad_self_at = grad_self_tile[line];
             auto remembered_at = remembered[line];
-            const Float sub = sub_slot[line.row];
-            const Int target = target_slot[line.row];
-            const Float div = div_slot[line.row];
-            const Float neg = neg_slot[line.row];
+            const Float sub = sub_slot[line];
+            const Int target = target_slot[line];
+            const Float div = div_slot[line];
+            const Float neg = neg_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Float value = remembered_at.recall(i, [&]() OPMILL_INLINE_LAMBDA {
@@ -1556,11 +1615,16 @@ void backward_5_by_rows(const Launch& launch) {
                 next_grad_self.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -1643,11 +1707,11 @@ void backward_6_by_rows(const Launch& launch) {
           auto temporary_0_tile = temporary_0_tensor.indexed(tile);
           auto next_saved_0 = saved_0_tensor.ahead(tile, true);
           auto next_target = target_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto saved_0_at = saved_0_tile[line];
             auto target_at = target_tile[line];
             auto temporary_0_at = temporary_0_tile[line];
-            const Float grad_result = grad_result_slot[line.row];
+            const Float grad_result = grad_result_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float saved_0 = saved_0_at.load(i);
               const Int target = target_at.load(i);
@@ -1663,11 +1727,16 @@ void backward_6_by_rows(const Launch& launch) {
                 next_saved_0.prefetch(line, i, 4);
                 next_target.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_saved_0.prefetch(line, i, 1);
+                next_target.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_saved_0.prefetch(line, i, 1);
-              next_target.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_saved_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_target.prefetch(line, i, 1);
             }
           }
         }

@@ -126,7 +126,7 @@ void forward_0_by_rows(const Launch& launch) {
           auto self_tile = self_tensor.input(tile);
           auto next_result = result_tensor.ahead(tile, false);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -143,11 +143,16 @@ void forward_0_by_rows(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -170,11 +175,11 @@ void forward_0_by_rows(const Launch& launch) {
           auto result_tile = result_tensor.output(tile);
           auto next_result = result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto weight_at = weight_tile[line];
             auto result_at = result_tile[line];
-            const Float rsqrt = rsqrt_slot[line.row];
+            const Float rsqrt = rsqrt_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float weight = weight_at.load(i);
@@ -190,11 +195,16 @@ void forward_0_by_rows(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           result_tile.flush();
@@ -325,7 +335,7 @@ void backward_0_by_rows(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto weight_at = weight_tile[line];
             auto self_at = self_tile[line];
@@ -349,12 +359,18 @@ void backward_0_by_rows(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -382,13 +398,13 @@ void backward_0_by_rows(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto weight_at = weight_tile[line];
             auto self_at = self_tile[line];
             auto grad_self_at = grad_self_tile[line];
-            const Float saved_0 = saved_0_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Float saved_0 = saved_0_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Float grad_result = grad_result_at.load(i);
@@ -411,12 +427,18 @@ void backward_0_by_rows(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -515,7 +537,7 @@ void backward_1_by_rows(const Launch& launch) {
           auto saved_0_tile = saved_0_tensor.input(tile);
           auto next_self = self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto self_at = self_tile[line];
             auto saved_0_at = saved_0_tile[line];
@@ -536,11 +558,16 @@ void backward_1_by_rows(const Launch& launch) {
                 next_self.prefetch(line, i, 4);
                 next_grad_result.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
             }
             if (grad_weight_tensor.present()) sum_slot.add(tile, line, sum.merged());
           }
@@ -600,7 +627,7 @@ void fused_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto weight_at = weight_tile[line];
             auto self_at = self_tile[line];
@@ -624,12 +651,18 @@ void fused_0(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -657,14 +690,14 @@ void fused_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto self_at = self_tile[line];
             auto weight_at = weight_tile[line];
             auto grad_self_at = grad_self_tile[line];
             auto temporary_0_at = temporary_0_tensor.at(tile, line);
-            const Float saved_0 = saved_0_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Float saved_0 = saved_0_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float grad_result = grad_result_at.load(i);
               const Float self = self_at.load(i);
@@ -688,12 +721,18 @@ void fused_0(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();
@@ -727,7 +766,7 @@ void fused_1(const Launch& launch) {
           auto grad_weight_tile = grad_weight_tensor.output(tile);
           auto next_grad_weight = grad_weight_tensor.ahead(tile, true);
           auto next_temporary_0 = temporary_0_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto temporary_0_at = temporary_0_tile[line];
             auto grad_weight_at = grad_weight_tile[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -746,11 +785,16 @@ void fused_1(const Launch& launch) {
                 next_grad_weight.prefetch(line, i, 4);
                 next_temporary_0.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_weight.prefetch(line, i, 1);
+                next_temporary_0.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_weight.prefetch(line, i, 1);
-              next_temporary_0.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_weight.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_temporary_0.prefetch(line, i, 1);
             }
           }
           grad_weight_tile.flush();

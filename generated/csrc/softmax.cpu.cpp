@@ -92,7 +92,7 @@ void forward_0(const Launch& launch) {
           auto self_tile = self_tensor.input(tile);
           auto next_result = result_tensor.ahead(tile, false);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             Partial<Amax<Float>, Float, 4> amax;
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
@@ -109,11 +109,16 @@ void forward_0(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             amax_slot.add(tile, line, amax.merged());
           }
@@ -127,11 +132,11 @@ void forward_0(const Launch& launch) {
           auto self_tile = self_tensor.input(tile);
           auto next_result = result_tensor.ahead(tile, false);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto remembered_at = remembered[line];
             Partial<Sum<Float>, Float, 4> sum;
-            const Amax<Float> amax = amax_slot[line.row];
+            const Amax<Float> amax = amax_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float self = self_at.load(i);
               const Float e = math::exp(self - amax.result());
@@ -148,11 +153,16 @@ void forward_0(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
             sum_slot.add(tile, line, sum.merged());
           }
@@ -177,13 +187,13 @@ void forward_0(const Launch& launch) {
           auto result_tile = result_tensor.output(tile);
           auto next_result = result_tensor.ahead(tile, true);
           auto next_self = self_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto self_at = self_tile[line];
             auto result_at = result_tile[line];
             auto remembered_at = remembered[line];
-            const Amax<Float> amax = amax_slot[line.row];
-            const Float value_2 = value_slot[line.row];
-            const Float div = div_slot[line.row];
+            const Amax<Float> amax = amax_slot[line];
+            const Float value_2 = value_slot[line];
+            const Float div = div_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               const Float value = remembered_at.recall(i, [&]() OPMILL_INLINE_LAMBDA {
                 const Float self = self_at.load(i);
@@ -202,11 +212,16 @@ void forward_0(const Launch& launch) {
                 next_result.prefetch(line, i, 4);
                 next_self.prefetch(line, i, 4);
               }
+              for (; nest.remembers && i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_self.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_self.prefetch(line, i, 1);
             }
           }
           result_tile.flush();
@@ -240,7 +255,7 @@ void backward_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, false);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_result = result_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto result_at = result_tile[line];
             Partial<Sum<Float>, Float, 4> sum;
@@ -260,12 +275,18 @@ void backward_0(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_result.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_result.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
             }
             if (grad_self_tensor.present()) sum_slot.add(tile, line, sum.merged());
           }
@@ -283,11 +304,11 @@ void backward_0(const Launch& launch) {
           auto next_grad_self = grad_self_tensor.ahead(tile, true);
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_result = result_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto result_at = result_tile[line];
             auto grad_result_at = grad_result_tile[line];
             auto grad_self_at = grad_self_tile[line];
-            const Sum<Float> sum = sum_slot[line.row];
+            const Sum<Float> sum = sum_slot[line];
             const auto element = [&](auto i) OPMILL_INLINE_LAMBDA {
               if (has_grad_self) {
                 const Float result = result_at.load(i);
@@ -306,12 +327,18 @@ void backward_0(const Launch& launch) {
                 next_grad_result.prefetch(line, i, 4);
                 next_result.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_self.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_result.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_self.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_self.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
             }
           }
           grad_self_tile.flush();

@@ -32,7 +32,7 @@ void forward_0(const Launch& launch) {
           auto next_result = result_tensor.ahead(tile, true);
           auto next_gate = gate_tensor.ahead(tile, true);
           auto next_up = up_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto gate_at = gate_tile[line];
             auto up_at = up_tile[line];
             auto result_at = result_tile[line];
@@ -52,12 +52,18 @@ void forward_0(const Launch& launch) {
                 next_gate.prefetch(line, i, 4);
                 next_up.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_result.prefetch(line, i, 1);
+                next_gate.prefetch(line, i, 1);
+                next_up.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_result.prefetch(line, i, 1);
-              next_gate.prefetch(line, i, 1);
-              next_up.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_gate.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_up.prefetch(line, i, 1);
             }
           }
           result_tile.flush();
@@ -98,7 +104,7 @@ void backward_0(const Launch& launch) {
           auto next_grad_result = grad_result_tensor.ahead(tile, true);
           auto next_up = up_tensor.ahead(tile, true);
           auto next_gate = gate_tensor.ahead(tile, true);
-          for (const Line line : tile) {
+          for (const Line line : tile.lines(layout)) {
             auto grad_result_at = grad_result_tile[line];
             auto gate_at = gate_tile[line];
             auto up_at = up_tile[line];
@@ -131,14 +137,22 @@ void backward_0(const Launch& launch) {
                 next_up.prefetch(line, i, 4);
                 next_gate.prefetch(line, i, 4);
               }
+              for (; i < line.whole; ++i) {
+                element(Whole{i, 0, 1});
+                next_grad_gate.prefetch(line, i, 1);
+                next_grad_up.prefetch(line, i, 1);
+                next_grad_result.prefetch(line, i, 1);
+                next_up.prefetch(line, i, 1);
+                next_gate.prefetch(line, i, 1);
+              }
             }
             for (; i < line.vectors; ++i) {
               element(line[i]);
-              next_grad_gate.prefetch(line, i, 1);
-              next_grad_up.prefetch(line, i, 1);
-              next_grad_result.prefetch(line, i, 1);
-              next_up.prefetch(line, i, 1);
-              next_gate.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_gate.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_up.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_grad_result.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_up.prefetch(line, i, 1);
+              if constexpr (!layout.unrolls()) next_gate.prefetch(line, i, 1);
             }
           }
           grad_gate_tile.flush();

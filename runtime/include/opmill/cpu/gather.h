@@ -35,6 +35,20 @@ OPMILL_INLINE V permute(V a, V b, Vec<int32_t> sources) {
   return from_words<V>(isa::permute(words_of(a), words_of(b), isa::I32(sources.raw)));
 }
 
+// Elements of a short, contiguous table. Shuffles are quicker than a gather.
+template <class V, Dtype kDtype>
+OPMILL_INLINE V look_up(const char* at, int64_t size, Vec<int32_t> index) {
+  const V zero = ElementOf<V>(0);
+  const auto part = [&](int64_t first) OPMILL_INLINE_LAMBDA {
+    if (first >= size) return zero;
+    return load_first<V, kDtype>(at + first * item_size(kDtype), min(size - first, kLanes));
+  };
+  V found = permute(part(0), part(kLanes), index);
+  for (int64_t first = 2 * kLanes; first < size; first += 2 * kLanes)
+    found = math::where(index < first, found, permute(part(first), part(first + kLanes), index));
+  return math::where(is_below(index, size), found, zero);
+}
+
 // Every other one of 2 * kLanes elements.
 template <class V, Dtype kDtype>
 OPMILL_INLINE V load_even(const char* at) {

@@ -58,15 +58,15 @@ struct Pinned {
   const Operand* operand;
   View view;
   int64_t lane_stride;
-  // Where the line starts, if it is contiguous; else null.
+  // Whether the line is contiguous from `data` on, and whether an index is out of range in all
+  // lanes.
+  bool is_plain, is_outside;
   char* data;
-  // Whether an index is out of range in all lanes.
-  bool is_outside;
   Int indices[kIndices];
 
   template <class Vector>
   OPMILL_INLINE V load(Vector i) const {
-    if (__builtin_expect(data != nullptr, true)) {
+    if (__builtin_expect(is_plain, true)) {
       if constexpr (kDtype != kAnyDtype) {
         return Cursor<V, kDtype, Stride::One>{data, view.step, false}.load(i);
       } else {
@@ -81,10 +81,11 @@ struct Pinned {
 
   template <class Vector>
   OPMILL_INLINE void add(Vector i, V value) const {
-    if (__builtin_expect(data != nullptr, true)) {
+    if (__builtin_expect(is_plain, true)) {
       const Cursor<V, kDtypeOf<V>, Stride::One> row = {data, view.step, false};
       return row.store(i, row.load(i) + value);
     }
+    if (is_outside) return;
     const Pinned own = *this;
     scatter_lanes(*operand, view.data + i.number * view.step, lane_stride, i.lanes, own.indices,
                   value);
@@ -133,6 +134,10 @@ struct Indexed {
   OPMILL_INLINE V load(Vector i, Vec<int32_t> index) const {
     constexpr int64_t kBytes = item_size(kDtype);
     if (kStride != Stride::Zero || index_step != kBytes) return load(i, Int(index));
+    if constexpr (kShuffles<V>) {
+      if (index_size <= tuning::kShuffledVectors * kLanes)
+        return look_up<V, kDtype>(at(i), index_size, index);
+    }
     return gather_at<V, kDtype>(at(i), index, i.live() & is_below(index, index_size),
                                 {at(i), at(i) + index_size * kBytes});
   }
@@ -145,21 +150,12 @@ struct Indexed {
   // For a line whose indices stay the same. If all lanes share them, the accesses are plain ones.
   template <class... Indices>
   OPMILL_INLINE auto pinned(Indices... indices) const {
-    const bool is_shared = (... && is_same(indices));
-    bool is_inside = operand->present;
-    char* data = view.data;
-    int axis = 0;
-    const auto move = [&](int64_t index) OPMILL_INLINE_LAMBDA {
-      is_inside &= uint64_t(index) < uint64_t(operand->index_size[axis]);
-      if (is_inside)
-        data += index * operand->index_stride[axis] * item_size(known<kDtype>(operand->dtype));
-      ++axis;
-    };
-    (move(indices[0]), ...);
-    const bool is_plain = is_shared && is_inside && (kStride == Stride::One || lane_stride == 1);
-    return Pinned<V, kDtype, sizeof...(Indices)>{
-        operand,          view, lane_stride, is_plain ? data : nullptr, is_shared && !is_inside,
-        {Int(indices)...}};
+    return pin((... && is_same(indices)), indices...);
+  }
+  // The same for indices that belong to the line's rows.
+  template <class... Indices>
+  OPMILL_INLINE auto pinned(const Line& line, Indices... indices) const {
+    return pin(!line.across_rows || (... && is_same(indices)), indices...);
   }
 
   // The operand of a scatter has the dtype that V holds.
@@ -180,13 +176,29 @@ struct Indexed {
   OPMILL_INLINE bool is_large() const { return index_size * index_step > tuning::kCachedBytes; }
 
   OPMILL_INLINE void prefetch(const Line& line, Int index) const {
-    if (lane_stride != 1 || !is_same(index) || !contains(index[0])) return;
+    if (lane_stride != 1 || (line.across_rows && !is_same(index)) || !contains(index[0])) return;
     const int64_t bytes = min(line.vectors * view.step, tuning::kPrefetchedRowBytes);
     for (int64_t done = 0; done < bytes; done += 64)
       __builtin_prefetch(view.data + index[0] * index_step + done, 1);
   }
 
  private:
+  template <class... Indices>
+  OPMILL_INLINE auto pin(bool is_shared, Indices... indices) const {
+    const int64_t each[] = {indices[0]...};
+    bool is_inside = contains(each[0]);
+    uintptr_t offset = uintptr_t(each[0]) * index_step;
+    for (int axis = 1; axis < int(sizeof...(Indices)); ++axis) {
+      is_inside &= uint64_t(each[axis]) < uint64_t(operand->index_size[axis]);
+      offset += uintptr_t(each[axis]) * operand->index_stride[axis] *
+                item_size(known<kDtype>(operand->dtype));
+    }
+    const bool is_plain = is_shared && is_inside && (kStride == Stride::One || lane_stride == 1);
+    char* const data = reinterpret_cast<char*>(uintptr_t(view.data) + offset);
+    return Pinned<V, kDtype, sizeof...(Indices)>{
+        operand, view, lane_stride, is_plain, is_shared && !is_inside, data, {Int(indices)...}};
+  }
+
   template <class Vector>
   OPMILL_INLINE char* at(Vector i) const {
     return view.data + i.number * view.step;

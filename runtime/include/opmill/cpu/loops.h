@@ -44,6 +44,7 @@ struct Line {
   // Which of the panel's lines it belongs to, and the step there that it starts at.
   int64_t row;
   int64_t step;
+  bool across_rows;
 
   OPMILL_INLINE Masked operator[](int64_t i) const { return {i, i < whole ? kLanes : tail}; }
 };
@@ -127,6 +128,32 @@ struct Iterator {
   OPMILL_INLINE bool operator!=(int64_t end) const { return number < end; }
 };
 
+// The lines of a tile. They are a copy, since any store might change a tile for all the compiler
+// knows.
+struct TileLines {
+  int64_t count;
+  // The whole vectors along the lanes' dimension, and the lanes that are left.
+  int64_t whole;
+  int tail;
+  int64_t cross, step;
+  // From one line to the next, if those are the runs of a single row; else 0.
+  int64_t steps_per_line;
+  bool across_rows, lanes_inside, masks_all;
+
+  OPMILL_INLINE Iterator<TileLines> begin() const { return {*this, 0}; }
+  OPMILL_INLINE int64_t end() const { return count; }
+  OPMILL_INLINE Line operator[](int64_t line) const {
+    if (!lanes_inside) {
+      const bool is_whole = line < whole;
+      return {line, cross, is_whole && !masks_all ? cross : 0, is_whole ? kLanes : tail,
+              line, step,  across_rows};
+    }
+    return {line,        whole + (tail > 0),        whole,
+            tail,        steps_per_line ? 0 : line, step + line * steps_per_line,
+            across_rows};
+  }
+};
+
 struct Pass {
   bool folds = false;
   // Whether its tiles go from the end of the row, which must be one run, to the start.
@@ -183,19 +210,18 @@ class Tile {
     return true;
   }
 
-  OPMILL_INLINE Iterator<Tile> begin() const { return {*this, 0}; }
-  OPMILL_INLINE int64_t end() const { return lanes_inside ? cross : divide_up(lanes, kLanes); }
-  OPMILL_INLINE Line operator[](int64_t line) const {
-    const uint64_t whole = uint64_t(lanes) / kLanes;
-    const int tail = uint64_t(lanes) % kLanes;
-    if (!lanes_inside) {
-      const bool is_whole = uint64_t(line) < whole;
-      return {line, cross, is_whole && !nest.masks_all ? cross : 0, is_whole ? kLanes : tail,
-              line, step_};
-    }
-    const int64_t run = runs_ > 1 ? line : 0;
-    return {line,       int64_t(whole) + (tail > 0),     int64_t(whole), tail,
-            line - run, step_ + run * nest.steps_per_run};
+  OPMILL_INLINE TileLines lines(const Layout& layout) const {
+    const bool across_rows = layout.key.general ? nest.across_rows : layout.across_rows();
+    const bool inside = across_rows == layout.schedule.interchanged;
+    return {inside ? cross : divide_up(lanes, kLanes),
+            int64_t(uint64_t(lanes) / kLanes),
+            int(uint64_t(lanes) % kLanes),
+            cross,
+            step_,
+            runs_ > 1 ? nest.steps_per_run : 0,
+            across_rows,
+            inside,
+            nest.masks_all};
   }
 
   OPMILL_INLINE int64_t offset(const Operand& operand) const {
@@ -241,10 +267,11 @@ class Panel : public Worker {
 
   [[gnu::noinline]] bool next() {
     row_ += rows, rows_before += rows;
-    int64_t& place = index_[nest.row_dim];
     if (row_ == end_) return false;
-    if ((place += rows) == nest.size(0)) locate(nest, index_, 0, nest.kept_dims, row_);
-    rows = min(min(nest.panel_rows, nest.size(0) - place), end_ - row_);
+    index_[nest.row_dim] += rows;
+    for (int place = 0; index_[nest.order[place]] == nest.size(place); ++place)
+      index_[nest.order[place]] = 0, ++index_[nest.order[place + 1]];
+    rows = min(min(nest.panel_rows, nest.size(0) - index_[nest.row_dim]), end_ - row_);
     return true;
   }
 

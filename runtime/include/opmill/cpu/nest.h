@@ -97,6 +97,15 @@ class Nest {
     return times;
   }
 
+  // For each element, of the operands that span the stage.
+  double spanning_bytes() const {
+    double bytes = 0;
+    for (const Operand& operand : operands()) {
+      if (in_passes(operand) && reuse(operand) == 1) bytes += item_size(operand.dtype);
+    }
+    return bytes;
+  }
+
   // Roughly, the cycles for a vector's worth of elements with the lanes along `dim`.
   double cost_along(int dim) const {
     const int64_t size = launch.size[dim];
@@ -224,10 +233,14 @@ class Nest {
       tile_steps = max(tile_steps, tuning::kStreams);
     } else {
       const int64_t group_bytes = tuning::kGroupBytes * (rereads ? 1 : 16);
-      panel_lines = interleaves() ? kLanes : clamp(group_bytes / max(row_bytes, 1), 1, kLanes);
+      // Short rows share the work that each panel takes.
+      const int64_t fit = min(tuning::kStagedVectors / max(steps, 1), tuning::kWidestPanel);
+      const int64_t most = independent_rows || schedule.whole_rows ? kLanes : max(fit, kLanes);
+      panel_lines = interleaves() ? kLanes : clamp(group_bytes / max(row_bytes, 1), 1, most);
+      if (panel_lines > kLanes) panel_lines -= panel_lines % kLanes;
       if (min(panel_lines, size(0)) == 1 && launch.dims > kept_dims + 1 && !schedule.interchanged) {
-        const int64_t fit = tuning::kStagedVectors / max(steps_per_run, 1);
-        tile_runs = clamp(fit, schedule.in_order ? 1 : kLanes, tuning::kWidestPanel);
+        const int64_t runs = tuning::kStagedVectors / max(steps_per_run, 1);
+        tile_runs = clamp(runs, schedule.in_order ? 1 : kLanes, tuning::kWidestPanel);
         tile_runs = min(tile_runs, size(kept_dims + 1));
       }
       panel_rows = panel_lines = min(panel_lines, size(0));
@@ -257,12 +270,8 @@ class Nest {
         lookahead = 0;
       return;
     }
-    double bytes = 0;
-    for (const Operand& operand : operands()) {
-      if (in_passes(operand) && reuse(operand) == 1) bytes += item_size(operand.dtype);
-    }
     prefetches_panel = schedule.passes > 1 && !splits_rows && rows > 1 &&
-                       bytes * panel_rows * length <= tuning::kPrefetchedBytes;
+                       spanning_bytes() * panel_rows * length <= tuning::kPrefetchedBytes;
     if (prefetches_panel) {
       lookahead_dim = row_dim, lookahead = panel_rows;
     } else if (size(kept_dims) >= 4 * tuning::kPrefetchedElements || length == 0) {
@@ -274,11 +283,12 @@ class Nest {
     }
   }
 
-  // Stores go past the caches if the operand is too large to stay there, nothing reads it, and
-  // its vectors fill whole cache lines in order.
+  // Stores go past the caches if the stage is too large to stay there, nothing reads the operand,
+  // and its vectors fill whole cache lines in order.
   void choose_streams() {
     const double elements = double(rows) * length / threads;
     if (!kCanStream || elements * 8 < tuning::kStreamedBytes) return;
+    if (spanning_bytes() * rows * length < tuning::kLastCacheBytes) return;
     for (int n = 0; n < launch.operand_count; ++n) {
       const Operand& operand = launch.operands[n];
       if (operand.access != Access::Write || layout[n].stride != Stride::One) continue;

@@ -33,12 +33,15 @@ class Slot {
         across_rows_(panel.nest.across_rows) {}
 
   OPMILL_INLINE T& operator[](const Rows& rows) const { return values_[rows.number]; }
+  OPMILL_INLINE T operator[](const Line& line) const { return at(line.row, line.across_rows); }
   // For one of the panel's lines.
-  OPMILL_INLINE T operator[](int64_t line) const {
-    return across_rows_ ? values_[line] : broadcast(values_[0], line);
-  }
+  OPMILL_INLINE T operator[](int64_t line) const { return at(line, across_rows_); }
 
  protected:
+  OPMILL_INLINE T at(uint64_t line, bool across_rows) const {
+    return across_rows ? values_[line] : broadcast(values_[line / kLanes], line % kLanes);
+  }
+
   T* const values_;
   const bool across_rows_;
 };
@@ -52,7 +55,7 @@ struct Partial {
 
   OPMILL_INLINE void add(Whole i, V input) {
     inputs[i.place] = input;
-    if constexpr (kUnroll == 1) {
+    if (i.places == 1) {
       fold.add(input);
     } else if (i.place == kUnroll - 1) {
       fold.add_all(inputs);
@@ -205,10 +208,26 @@ class Totals : public Slot<Fold> {
       }
       totals[line] = total;
     }
-    if (!across_rows) this->values_[0] = fold_lanes<1>(totals, lines);
+    for (int64_t first = 0; first < lines && !across_rows; first += kLanes) {
+      Fold& found = this->values_[first / kLanes];
+      if constexpr (sizeof(Fold) == sizeof(isa::F32)) {
+        if (first + kLanes <= lines) {
+          found = fold_in_registers<kLanes / 2>(totals + first);
+          continue;
+        }
+      }
+      found = fold_lanes<1>(totals + first, min(lines - first, kLanes));
+    }
   }
 
  private:
+  template <int kDistance>
+  static OPMILL_INLINE Fold halved(const Fold& a, const Fold& b) {
+    Fold low = zip(a, b, [](auto x, auto y) { return trade<kDistance, 0>(x, y); });
+    low.merge(zip(a, b, [](auto x, auto y) { return trade<kDistance, 1>(x, y); }));
+    return low;
+  }
+
   // Halves the rows and each one's lanes, until lane n holds all of row n.
   template <int kDistance>
   static OPMILL_INLINE Fold fold_lanes(Fold* rows, int64_t count) {
@@ -216,12 +235,21 @@ class Totals : public Slot<Fold> {
       return rows[0];
     } else {
       for (int64_t row = 0; row < count; row += 2 * kDistance) {
-        const Fold &a = rows[row], &b = rows[row + kDistance < count ? row + kDistance : row];
-        Fold low = zip(a, b, [](auto x, auto y) { return trade<kDistance, 0>(x, y); });
-        low.merge(zip(a, b, [](auto x, auto y) { return trade<kDistance, 1>(x, y); }));
-        rows[row] = low;
+        const int64_t other = row + kDistance < count ? row + kDistance : row;
+        rows[row] = halved<kDistance>(rows[row], rows[other]);
       }
       return fold_lanes<2 * kDistance>(rows, count);
+    }
+  }
+
+  // The same merges, for 2 * kDistance rows.
+  template <int kDistance>
+  static OPMILL_INLINE Fold fold_in_registers(const Fold* rows) {
+    if constexpr (kDistance == 0) {
+      return rows[0];
+    } else {
+      return halved<kDistance>(fold_in_registers<kDistance / 2>(rows),
+                               fold_in_registers<kDistance / 2>(rows + kDistance));
     }
   }
 

@@ -29,7 +29,11 @@ constexpr int64_t kCachedBytes = 4 << 20;
 constexpr int64_t kPrefetchedRowBytes = 1024;
 // How many such rows ahead a tile's copy prefetches.
 constexpr int64_t kPrefetchedPieces = 4;
-// A thread that writes more than its share of the caches, in runs this long, streams its stores.
+// A table of up to this many vectors is read by shuffles.
+constexpr int64_t kShuffledVectors = 8;
+// A thread that writes more than its share of the caches, in runs this long, streams its stores,
+// unless all that the stage touches fits the last cache.
+constexpr int64_t kLastCacheBytes = 32 << 20;
 constexpr int64_t kStreamedBytes = 4 << 20;
 constexpr int64_t kStreamedRunBytes = 256;
 // Rows that are summed across in the kernel's precision before their sum joins one in double.

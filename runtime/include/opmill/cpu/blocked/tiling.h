@@ -189,8 +189,8 @@ class Tiling : public Arena {
 
   void choose_threads() {
     double work = iterations_ * (plan.cost + 2) * divide_up(size[0], kLanes) * size[1];
-    for (int dim = first_outer; dim < launch.dims; ++dim) outer_ *= launch.size[dim];
-    const double wanted = work * outer_ / tuning::kWorkPerThread;
+    for (int dim = first_outer; dim < launch.dims; ++dim) work *= launch.size[dim];
+    const double wanted = work / tuning::kWorkPerThread;
     threads = wanted < 2 ? 1 : min(wanted < 1e6 ? wanted : 1e6, launch.host->threads());
   }
 
@@ -294,7 +294,7 @@ class Tiling : public Arena {
   }
 
   int loops_ = 0;
-  double iterations_ = 1, outer_ = 1;
+  double iterations_ = 1;
 };
 
 }  // namespace opmill::cpu::blocked
