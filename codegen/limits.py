@@ -28,6 +28,13 @@ SELECTORS = 5
 # Named axes with the parts of `...`.
 ALL_AXES = 64
 UNBOUND_POSITIONS = 256
+# The values along the axes that a loop's step reduces or gathers.
+LOOP_STATE = 4 * 1024 * 1024
+# Those axes, and the short ones; kMaxLoops in opmill/loop.h has two more.
+LOOP_AXES = 8
+# A `range` inside another loop is written out: a constant one, and one of an argument.
+NESTED_STEPS = 64
+NESTED_ARGUMENT_STEPS = 8
 # On one tensor; kMaxIndexed in opmill/launch.h.
 GATHERED_AXES = 4
 

@@ -178,6 +178,8 @@ class Launch:
     uses: Sequence[Use]
     blockings: Sequence[Blocking] = ()
     magnitudes: Sequence[Node] = ()
+    loops: Sequence[Expression] = ()
+    combined: Expression = 0
     variable: Variable | None = None
 
 

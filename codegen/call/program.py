@@ -323,6 +323,12 @@ class _Writer:
         name, number = named[stage], list(named).index(stage)
         kept, looped = map(self.names.listed, (stage.kept, stage.looped))
         uses = list(map(self.use, stage.operands))
+        if not stage.passes:
+            launch = Launch(stage, name, number, kept, looped, False, uses)
+            if not stage.loop:
+                return launch
+            loops = [self.dims([axis]) for axis in stage.loop.loops]
+            return replace(launch, loops=loops, combined=self.dims(stage.loop.combined))
         if not stage.over_parts:
             is_last = len(stage.looped) == 1 and self.is_last_axis(stage.looped[0])
             cpu = schedule(stage, self.op)
@@ -334,11 +340,11 @@ class _Writer:
                 uses[place] = replace(use, axes=Items((_PARTS, *kept.items)))
         return Launch(stage, name, number, kept, Items((_PARTS,)), False, uses)
 
-    def blocking(self, kernel: Blocked) -> Blocking:
-        def dims(axes: Sequence[str | None]) -> Expression:
-            return joined("|", [Field(self.names.axes[a], "dims") for a in axes if a])
+    def dims(self, axes: Sequence[str | None]) -> Expression:
+        return joined("|", [Field(self.names.axes[a], "dims") for a in axes if a])
 
-        loops = kernel.loops
+    def blocking(self, kernel: Blocked) -> Blocking:
+        loops, dims = kernel.loops, self.dims
         fields: dict[str, Expression] = {
             "lanes": dims([loops.lanes]),
             "line": dims([loops.line]),

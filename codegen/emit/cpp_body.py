@@ -15,6 +15,7 @@ from codegen.ir import build
 from codegen.ir.folds import FOLDS, Fold
 from codegen.ir.graph import Node, walk
 from codegen.ir.kernel_nodes import (
+    Bisection,
     Counter,
     KernelValue,
     Loop,
@@ -251,7 +252,7 @@ class Body:
         if isinstance(node, _LEAVES):
             # A loop's counter indexes as the scalar that it is.
             pairs = zip(node.args, args, strict=True)
-            indices = [t[4:-1] if isinstance(a, Counter) else t for a, t in pairs]
+            indices = [t[4:-1] if type(a) is Counter else t for a, t in pairs]
             return self.leaf(node, indices), ATOM
         if isinstance(node, _NOT_LOWERED):
             raise AssertionError(f"a kernel cannot hold {node}")
@@ -301,12 +302,18 @@ class Body:
         fixed = {n for n in free if all(used in self._done for used in free[n])}
         inner = walk([body], lambda n: n not in fixed and not isinstance(n, Counter))
         self._hoist(n for n in inner if n in fixed)
-        count = self.scalar(counter.args[0])
-        reduction = fold_type(node.fold, body.kind)
+        count, type = self.scalar(counter.args[0]), self.type_of(counter)
+        if isinstance(node, Bisection):
+            name = self.identifiers.new("probe")
+            below = self.function(
+                f"[[maybe_unused]] {type} {name}", body, (counter, name)
+            )
+            return f"bisect<{type}>({count}, {below})"
         name = self.identifiers.new("iteration")
         term = self.function(
-            f"[[maybe_unused]] auto {name}", body, (counter, f"Int({name})")
+            f"[[maybe_unused]] auto {name}", body, (counter, f"{type}({name})")
         )
+        reduction = f"{fold_name(node.fold, body.kind)}<{self.type_of(body)}>"
         return f"serial<{reduction}>({count}, {term})"
 
 
@@ -320,7 +327,7 @@ def generic_name(node: Node) -> str:
         nouns = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient"}
         return nouns.get(node.key, node.key)
     if isinstance(node, Loop):
-        return node.fold.name
+        return "place" if isinstance(node, Bisection) else node.fold.name
     if isinstance(node, Choice):
         return "chosen"
     return "condition" if node.kind == "bool" else "value"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,14 +9,13 @@ from functools import cache
 from codegen.emit.cpp_body import ATOM, TYPES, Body, fold_name
 from codegen.emit.render import render_part
 from codegen.formula.expand import expand
-from codegen.formula.integers import LEAST, MOST
 from codegen.ir import build
 from codegen.ir.blocked_nodes import Folded
 from codegen.ir.folds import Fold, Formulas
 from codegen.ir.graph import Node, find
 from codegen.ir.kernel_nodes import Loop
 from codegen.ir.nodes import Apply
-from codegen.ops.reduce import Reduce, evaluate_over
+from codegen.ops.reduce import Reduce, evaluate_over, identity_of
 from codegen.plan.model import Stage
 from runtime.dtypes import Kind
 
@@ -46,7 +44,9 @@ def fold_structs(
     for stage in stages:
         loops = find(Loop, (v for effect in stage.effects for v in effect.values))
         used |= {(slot.fold, slot.kind): None for slot in stage.slots if slot.fold}
-        used |= {(loop.fold, loop.args[0].kind): None for loop in loops}
+        used |= {
+            (loop.fold, loop.args[0].kind): None for loop in loops if type(loop) is Loop
+        }
     used |= {(fold, "float"): None for fold in chains}
     for node in find(Folded, blocked):
         used[node.fold.in_order or node.fold, node.args[0].kind] = None
@@ -57,8 +57,9 @@ def fold_structs(
 def fold_struct(fold: Fold, kind: Kind, exp: str | None = None) -> str:
     kinds = {name: fold.field_kind(name, kind) for name in fold.identity}
     known = {
-        "x": _variable("x" if fold.locates else "xs[i]", kind, _BATCH),
+        "x": _variable("x" if fold.locates or fold.scales else "xs[i]", kind, _BATCH),
         "at": _variable("at", "int"),
+        "a": _variable("a", kind),
         "n": _variable(f"{TYPES[kind]}(Real(kCount))", kind),
         **{f"a_{name}": _variable(name, own) for name, own in kinds.items()},
         **{f"b_{name}": _variable(f"other.{name}", own) for name, own in kinds.items()},
@@ -69,7 +70,7 @@ def fold_struct(fold: Fold, kind: Kind, exp: str | None = None) -> str:
         name=fold_name(fold, kind),
         type=TYPES[kind],
         fields=[
-            (TYPES[own], name, _identity(fold, name, own))
+            (TYPES[own], name, _FoldBody({}).expression(identity_of(fold, name, own)))
             for name, own in kinds.items()
         ],
         add=_update(fold, fold.step or fold.lift, known, exp),
@@ -79,13 +80,6 @@ def fold_struct(fold: Fold, kind: Kind, exp: str | None = None) -> str:
 
 def _variable(text: str, kind: Kind, axes: Sequence[str] = ()) -> Node:
     return build.tensor(text, kind, axes)
-
-
-def _identity(fold: Fold, field: str, kind: Kind) -> str:
-    lowest, highest = (LEAST, MOST) if kind == "int" else (-math.inf, math.inf)
-    extremes = {"lowest": build.const(lowest), "highest": build.const(highest)}
-    value = evaluate_over({field: fold.identity[field]}, extremes, ())[field]
-    return _FoldBody({}).expression(build.convert(value, kind))
 
 
 def _update(
@@ -99,7 +93,9 @@ def _update(
     names = {n: f"batch_{n.field}" for n in find(Reduce, values.values())}
     if len(values) > 1:
         names |= {v: f"new_{n}" if n in fold.identity else n for n, v in values.items()}
-    body = _FoldBody(names, [*fold.identity, "xs", "i", "other"])
+    body = _FoldBody(
+        names, [*fold.identity, "xs", "i", "other", *["x", "a"] * fold.scales]
+    )
     body.exp = exp
     texts = dict(zip(values, body.expressions(list(values.values())), strict=True))
     return Update(body.lines, [texts[field] for field in fold.identity])

@@ -23,7 +23,7 @@ _RESERVED = frozenset("""
     assert_perror isascii issubnormal toascii
     setjmp sigsetjmp va_arg va_start va_end math_errhandling sched_priority h_errno I
     threadIdx blockIdx blockDim gridDim warpSize int64_t size_t
-    std at c10 torch opmill math serial main kNan kInfinity kLanes
+    std at c10 torch opmill math serial bisect main kNan kInfinity kLanes
     """.split())
 # Shapes of name that system headers use for macros, and we for our types.
 _MACRO_LIKE = re.compile(

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from codegen.emit.cpp_body import TYPES
+from codegen.emit.cpp_body import SCALARS, TYPES
 from codegen.emit.cpp_folds import fold_structs
 from codegen.emit.cpp_text import comment
 from codegen.emit.cpu_blocked import BlockedWriter
 from codegen.emit.cpu_step import StepWriter, Variables
+from codegen.emit.cpu_values import uniform_source
+from codegen.emit.loop_kernel import LoopWriter
 from codegen.emit.render import render
+from codegen.ir.kernel_nodes import Uniform
 from codegen.passes.schedule_cpu import Schedule, schedule
 from codegen.plan.describe import describe_stage
 from codegen.plan.model import Plan, Stage
@@ -35,6 +38,32 @@ class StageView:
         return f"if ({tensor.name}.present()) "
 
 
+@dataclass(frozen=True)
+class WholeView:
+    """A stage without passes. A loop has a writer for each axis that its lanes may take."""
+
+    name: str
+    summary: str
+    stage: Stage
+    writers: list[LoopWriter]
+    # The type and the value of each.
+    uniforms: list[tuple[str, str]]
+
+
+def _whole_view(plan: Plan, stage: Stage, name: str) -> WholeView:
+    loop, uniforms = stage.loop, (
+        Uniform(n, u.kind) for n, u in enumerate(stage.uniforms)
+    )
+    lanes = [loop.lanes, *filter(None, [loop.inner_lanes])] if loop else []
+    return WholeView(
+        name,
+        comment(f"{name} {describe_stage(plan.op, stage)}."),
+        stage,
+        [LoopWriter(stage, plan.op, axis) for axis in lanes],
+        [(SCALARS[node.kind], uniform_source(stage, node)) for node in uniforms],
+    )
+
+
 def _view(plan: Plan, stage: Stage, name: str) -> StageView:
     chosen = schedule(stage, plan.op)
     variables = Variables(chosen)
@@ -56,16 +85,23 @@ def _view(plan: Plan, stage: Stage, name: str) -> StageView:
 
 
 def cpu_files(plan: Plan) -> dict[str, str]:
-    views = [_view(plan, stage, name) for stage, name in plan.cpu_stages.items()]
+    every = [
+        _view(plan, stage, name) if stage.passes else _whole_view(plan, stage, name)
+        for stage, name in plan.cpu_stages.items()
+    ]
+    views = [view for view in every if isinstance(view, StageView)]
+    whole = [view.stage for view in every if isinstance(view, WholeView)]
     kernels = (kernel for view in views for kernel, _ in view.schedule.blocked)
     roots = [root for kernel in kernels for root in kernel.roots]
     chains = [fold for view in views for fold in view.schedule.located.values()]
-    stages = (view.schedule.stage for view in views)
+    stages = [*(view.schedule.stage for view in views), *whole]
+    headers = {stage.kind for stage in whole} | {"blocked" for v in views if v.blocked}
     text = render(
         "cpu/kernels.cpp.j2",
         signature=comment(format_signature(plan.op.entry.signature)),
         folds=fold_structs(stages, blocked=roots, chains=chains),
         types=TYPES,
-        views=views,
+        headers=sorted(headers) or ["kernels"],
+        views=every,
     )
     return {f"csrc/{plan.op.name}.cpu.cpp": text}

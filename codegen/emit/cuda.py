@@ -5,20 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from codegen.emit.cpp_body import TYPES, fold_type
+from codegen.emit.cpp_body import SCALARS, TYPES, fold_type
 from codegen.emit.cpp_folds import fold_structs
 from codegen.emit.cpp_text import comment, identifier
 from codegen.emit.cuda_steps import Names, StepView, step_view
+from codegen.emit.loop_kernel import LoopWriter
 from codegen.emit.render import render
 from codegen.formula.op import gradient_name
 from codegen.ir.graph import walk
 from codegen.ir.nodes import Bits, IsSeparate, Present
-from codegen.passes.schedule_cuda import Schedule, schedule, widening_arguments
+from codegen.passes.schedule_cuda import (
+    Schedule,
+    reals_of,
+    schedule,
+    widening_arguments,
+)
 from codegen.plan.describe import describe_stage
 from codegen.plan.model import Plan, Slot, Stage
 
 # The kinds of stage whose kernels need a header of their own.
-_HEADERS = ("scan", "scatter", "select")
+_HEADERS = ("loop", "scan", "scatter", "select", "sort")
 
 
 class Variable(NamedTuple):
@@ -47,6 +53,23 @@ class StageView:
     rows: list[StepView | None]
     passes: list[StepView]
 
+    @property
+    def reals(self) -> tuple[str, ...]:
+        return self.schedule.reals
+
+
+@dataclass(frozen=True)
+class WholeView:
+    """A stage without passes. Only a loop has a writer."""
+
+    name: str
+    kernel: str
+    summary: str
+    stage: Stage
+    reals: tuple[str, ...]
+    writer: LoopWriter | None
+    parameters: list[Variable]
+
 
 def cuda_files(plan: Plan) -> dict[str, str]:
     if not plan.stages:
@@ -57,7 +80,10 @@ def cuda_files(plan: Plan) -> dict[str, str]:
         types=TYPES,
         headers=sorted(filter(None, set(map(_header, plan.cuda_stages)))),
         folds=fold_structs(plan.cuda_stages, exp="cuda::exp_term"),
-        stages=[_stage_view(s, name, plan) for s, name in plan.cuda_stages.items()],
+        stages=[
+            (_stage_view if s.passes else _whole_view)(s, name, plan)
+            for s, name in plan.cuda_stages.items()
+        ],
     )
     return {f"csrc/{plan.op.name}.cu": text}
 
@@ -72,7 +98,7 @@ def kernel_names(plan: Plan) -> list[str]:
     """As the emulator reports them. The fused ones, which need large calls, are left out."""
     names: list[str] = []
     for stage, name in plan.stages.items():
-        reals = schedule(stage, plan.op).reals
+        reals = reals_of(stage, plan.op)
         if stage.kind == "select":
             names += (f"{name} {s}<{r}>" for r in reals for s in ("count", "write"))
             names.append(f"{name} scan")
@@ -80,6 +106,23 @@ def kernel_names(plan: Plan) -> list[str]:
             busy = (real for real in reals if not _is_idle_copy(stage, plan, real))
             names += (f"{name}<{real}>" for real in busy)
     return names
+
+
+def _whole_view(stage: Stage, name: str, plan: Plan) -> WholeView:
+    writer = LoopWriter(stage, plan.op, None, on_cuda=True) if stage.loop else None
+    parameters = [
+        Variable(SCALARS[node.kind], own, _from_launch(stage, number, "Real"))
+        for number, (node, own) in enumerate(
+            zip(stage.uniforms, writer.uniforms if writer else ())
+        )
+    ]
+    kernel, summary = identifier(f"{plan.op.name}_{name}"), describe_stage(
+        plan.op, stage
+    )
+    reals = reals_of(stage, plan.op)
+    return WholeView(
+        name, kernel, comment(f"{name} {summary}."), stage, reals, writer, parameters
+    )
 
 
 def _stage_view(stage: Stage, name: str, plan: Plan) -> StageView:
@@ -124,16 +167,21 @@ def _tensor(chosen: Schedule, names: Names, number: int) -> Variable:
 
 
 def _uniform(chosen: Schedule, names: Names, number: int) -> Variable:
-    node, source = chosen.stage.uniforms[number], f"launch.uniforms[{number}]"
+    node = chosen.stage.uniforms[number]
     if number in chosen.from_operands:
         tensor = names.operands[chosen.from_operands[number]]
         is_flag = isinstance(node, Present)
         value = f"{tensor}.present()" if is_flag else f"Int({tensor}.dtype())"
-    elif isinstance(node, Bits):
-        value = f"cuda::carrying<Float>({source}.integer)"
     else:
-        value = f"{source}.{'real' if node.kind == 'float' else 'integer'}"
+        value = _from_launch(chosen.stage, number, "Float")
     return Variable(TYPES[node.kind], names.uniforms[number], value)
+
+
+def _from_launch(stage: Stage, number: int, real: str) -> str:
+    node, source = stage.uniforms[number], f"launch.uniforms[{number}]"
+    if isinstance(node, Bits):
+        return f"cuda::carrying<{real}>({source}.integer)"
+    return f"{source}.{'real' if node.kind == 'float' else 'integer'}"
 
 
 def _slot_type(slot: Slot) -> str:

@@ -57,7 +57,7 @@ class Transfer:
     target: str
     type: str = ""
     guard: str | None = None
-    # What a load takes after the place, and the values that a store has for each element.
+    # What a load or a fold takes besides, and the values that a store has for each element.
     indices: str = ""
     members: int = 1
 
@@ -73,6 +73,8 @@ class StepView:
     lines: list[str] = field(default_factory=list)
     stores: list[Transfer] = field(default_factory=list)
     terms: list[Transfer] = field(default_factory=list)
+    # The second inputs of those terms that have one.
+    factors: list[Transfer] = field(default_factory=list)
     spreads: list[Transfer] = field(default_factory=list)
     folds: list[str] = field(default_factory=list)
     # The parts that come first, after each of which the row's threads scan together.
@@ -123,6 +125,14 @@ def step_view(
     at_hand = {*names.held, *names.early}
     view.locates = bool(view.targets) or not at_hand.issuperset(sources)
     return view
+
+
+def device_check(op_name: str, fault: Fault, ok: str) -> str:
+    message = fault.message
+    if fault.axis:
+        message = f"index out of range for axis {fault.axis} in `{message}`"
+    text = string_literal(f"{op_name}: {message}")
+    return f"if (!{ok if ok.isidentifier() else f'({ok})'}) cuda::fail({text});"
 
 
 def _operand_name(operand: Operand, stage: Stage) -> str:
@@ -179,11 +189,7 @@ class _Body(Body):
         raise AssertionError(f"{node} is no leaf of a stage")
 
     def check(self, fault: Fault, value: str, ok: str) -> str:
-        message = fault.message
-        if fault.axis:
-            message = f"index out of range for axis {fault.axis} in `{message}`"
-        text = string_literal(f"{self.op_name}: {message}")
-        return f"if (!{ok if ok.isidentifier() else f'({ok})'}) cuda::fail({text});"
+        return device_check(self.op_name, fault, ok)
 
     def effect(self, effect: Effect, values: Sequence[str]) -> str:
         listed, view = ", ".join(values), self.view
@@ -192,6 +198,10 @@ class _Body(Body):
                 return f"{self.own.slots[effect.target]}[k] = {listed};"
             case "accumulate":
                 view.folds.append(slot := self.own.slots[effect.target])
+                if (
+                    fold := self.schedule.stage.slots[effect.target].fold
+                ) and fold.scales:
+                    return self._scaled(slot, effect, values)
                 if len(values) > 1:
                     return f"{slot}[k].add({listed});"
                 return self._through(view.terms, slot, "terms", effect, listed)
@@ -209,6 +219,13 @@ class _Body(Body):
             case "count":
                 return f"selected[k] = {listed};"
         raise AssertionError(f"a CUDA kernel cannot {effect.action}")
+
+    def _scaled(self, slot: str, effect: Effect, values: Sequence[str]) -> str:
+        terms, factors = self.view.terms, self.view.factors
+        term = self._through(terms, slot, "terms", effect, values[0])
+        factor = self._through(factors, slot, "factors", effect, values[1])
+        terms[-1] = replace(terms[-1], indices=f", {factors[-1].variable}")
+        return f"{term}\n{factor}"
 
     def _place_of(self, operand: int) -> str:
         """Of element `k` in the operand's pack, or in that of its group."""

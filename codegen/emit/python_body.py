@@ -64,11 +64,29 @@ class Body:
     def as_tensor(self, value: Value, node: Node) -> Value:
         raise NotImplementedError
 
-    def evaluate(self, roots: Sequence[Node], names: Mapping[Node, str]) -> list[Value]:
-        self._names, self._values, self._order = names, {}, list(walk(roots))
+    def evaluate(
+        self,
+        roots: Sequence[Node],
+        names: Mapping[Node, str],
+        given: Mapping[Node, Value] | None = None,
+    ) -> list[Value]:
+        self._names, self._values, self._order = (
+            names,
+            dict(given or {}),
+            list(walk(roots)),
+        )
         self._uses = Counter([*roots, *(a for n in self._order for a in n.args)])
         self._needs = sure_needs(self._order)
         return self._values_of(roots)
+
+    def evaluate_apart(
+        self, roots: Sequence[Node], given: Mapping[Node, Value]
+    ) -> list[Value]:
+        """A graph of its own, in the middle of another."""
+        outer = self._values, self._order, self._uses, self._needs
+        found = self.evaluate(roots, self._names, given)
+        self._values, self._order, self._uses, self._needs = outer
+        return found
 
     def _values_of(self, roots: Sequence[Node]) -> list[Value]:
         needed = 0

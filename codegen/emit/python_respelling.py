@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from codegen.emit.python_body import ATOM, Value
+from codegen.emit.python_loops import as_python_loop
 from codegen.emit.python_scalars import with_plain_scalars
 from codegen.emit.python_tensors import TensorBody
 from codegen.formula.laziness import is_lazy
@@ -15,6 +16,7 @@ from codegen.ir.nodes import Apply, Branch, Check, Const, Detach
 from codegen.ir.structural import Structural
 from codegen.ops.access import Gather
 from codegen.ops.reduce import Reduce
+from codegen.ops.sweep import Sweep
 from runtime.dtypes import Kind
 
 _NEUTRAL = {"mul": (1, 1), "add": (0, 0), "sub": (None, 0), "div": (None, 1)}
@@ -66,6 +68,8 @@ def respelled(roots: Sequence[Node], names: Names, op: Op) -> list[Node]:
                 # Adding 0.0 changes the sign of -0.0, which a later step may show.
                 is_exact = node.key != "add" or old in roots
                 return (is_exact and _without_neutral_arm(node)) or node
+            case Sweep():
+                return as_python_loop(node, names)
             case Detach(args=[Reduce(is_extreme=True) as extreme]):
                 return extreme.with_args([build.detach(extreme.args[0])])
             case Gather(indexed=[axis], args=[x, Const(value=place)]):

@@ -25,7 +25,7 @@ _IMPORTS: dict[str, tuple[str, str]] = {
     "GradientFrame": ("runtime.ops.gradient_frame", "GradientFrame"),
     **{
         name: ("runtime.ops", name)
-        for name in ("formulas", "reductions", "scalars", "sizes")
+        for name in ("formulas", "reductions", "scalars", "scans", "sizes")
     },
     **{
         name: ("builtins", name)

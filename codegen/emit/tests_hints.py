@@ -11,7 +11,10 @@ from codegen.emit.render import render
 from codegen.formula.op import Decision, Op
 from codegen.ir.graph import Node, walk
 from codegen.ir.nodes import Apply, Check, Const, Convert, Scalar, Size, Tensor, TextIs
+from codegen.ir.scans import RECURRENCE
 from codegen.ops.access import Access, Gather
+from codegen.ops.scan import Scan
+from codegen.ops.sweep import Sweep
 from codegen.plan.model import Plan
 from codegen.spec.model import Distribution
 
@@ -50,6 +53,7 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
         "backward": tuple(entry.backward),
         "dispatch": tuple(entry.dispatch),
         "scatters": any(stage.kind == "scatter" for stage in plan.stages),
+        "stepped": tuple(sorted({axis for node in nodes for axis in _stepped(node)})),
         "kernels": tuple(kernel_names(plan)),
     }
     found = [f"{key}={_text(value, imports)}" for key, value in fields.items() if value]
@@ -62,6 +66,12 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
             f"reference=lambda {', '.join(op.arguments)}: ({ast.unparse(tree)})"
         )
     return found
+
+
+def _stepped(node: Node) -> tuple[str, ...]:
+    if isinstance(node, Scan) and node.rule is RECURRENCE:
+        return node.over
+    return (node.axis,) if isinstance(node, Sweep) else ()
 
 
 def _text(value: object, imports: Imports) -> str:

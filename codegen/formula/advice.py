@@ -23,7 +23,6 @@ TOO_LARGE = (
     "or a pattern of bits in hexadecimal"
 )
 
-_BY_HAND = "write the kernel by hand and name it under `dispatch`"
 _BY_NAME = "values line up by axis name; declare the result's axes under `tensors`"
 _FUNCTIONS = {
     "max": "use `maximum(a, b)` for two values, or `amax(x, axis)` to reduce",
@@ -42,7 +41,7 @@ _FUNCTIONS = {
     "chunk split": "see the axis as a group such as `(Half=2, D)`, and `unbind` it",
     "zeros ones full zeros_like ones_like full_like tensor": "write the number itself",
     "view reshape flatten permute transpose squeeze unsqueeze expand": _BY_NAME,
-    "cumprod sort argsort topk": f"formulas have no sorts, and no scan but `cumsum`; {_BY_HAND}",
+    "argsort": "`_, positions = sort(x, axis)` gives the positions",
     "rand randn rand_like randn_like dropout bernoulli": (
         "formulas draw no random numbers; pass a tensor of them as an argument"
     ),

@@ -33,6 +33,8 @@ def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
     """The axes that one expression names. `of` is the value that must have them."""
     scope, shapes = evaluator.scope, evaluator.scope.shapes
     word = evaluator.source.quote(place)
+    if scope.loop and scope.loop.is_trial:
+        of = None
     selector = word if isinstance(place, ast.Name) else integer_literal(place)
     if selector is not None and any(selector == s.dim for s in shapes.selectors):
         if isinstance(selector, str) and scope.variables[word] == Broken():

@@ -12,6 +12,7 @@ from codegen.formula import advice
 from codegen.formula.calls import evaluate_call, read_selectors
 from codegen.formula.expressions import Evaluator
 from codegen.formula.kinds import deciding
+from codegen.formula.loop_axes import is_range_axis, with_range_axes
 from codegen.formula.op import (
     EMPTY_AXIS,
     Op,
@@ -44,7 +45,7 @@ def check_entry(entry: Entry, trusts_checks: bool = True, narrows: bool = True) 
     Unless it `narrows`, the op has no paths for values with a `...` of their own, and
     refuses the calls that would need one.
     """
-    checker = _Checker(entry, trusts_checks)
+    checker = _Checker(with_range_axes(entry), trusts_checks)
     checker.splits_on_shapes = narrows
     return checker.op()
 
@@ -91,7 +92,7 @@ class _Checker(Explorer):
         patterns = (declared.pattern or () for declared in self.entry.tensors.values())
         stars = [item for items in patterns for item in items if isinstance(item, Star)]
         axes = [axis.name.value for axis in named_axes(self.entry)]
-        axes = [axis for axis in axes if not is_unit(axis)]
+        axes = [axis for axis in axes if not (is_unit(axis) or is_range_axis(axis))]
         axes += [star.name.value for star in stars]
         self.check_spelling(parsed, list(dict.fromkeys(axes)))
         if op is None or self.mistakes:

@@ -57,6 +57,7 @@ OPERATORS: dict[type[ast.AST], str] = {
 }
 
 NONE = Maybe(build.FALSE, build.FALSE)
+UNASSIGNED = Maybe(build.FALSE, build.FALSE, unassigned=True)
 
 _NOT_NUMBERS: dict[type, str] = {
     str: "a string can only be compared with a `str` argument",
@@ -130,6 +131,10 @@ class Evaluator:
                 return self._comparisons(expression)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return self._conditional(self.condition(test), body, orelse)
+            case ast.Subscript() if (loop := self.scope.loop) and loop.is_step(
+                expression
+            ):
+                return loop.read(self, expression)
             case ast.Subscript():
                 return self._selection(expression)
         raise self.error(expression, advice.for_expression(expression))

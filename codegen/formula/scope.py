@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from codegen.errors import Location
 from codegen.formula import logic
@@ -24,6 +25,9 @@ from codegen.ir.graph import Names, Node, tensors_read, walk
 from codegen.ir.nodes import Bits, Cast, Fault, IsInteger, Present, Scalar, Tensor
 from codegen.spec.model import Entry, is_unit
 from runtime.dtypes import Kind
+
+if TYPE_CHECKING:
+    from codegen.formula.loops import Stepper
 
 _SCALAR_KINDS: dict[str, Kind] = {
     "bool": "bool",
@@ -77,6 +81,9 @@ class Scope:
         self.names: Names = {}
         # Counts the operations that need a pass over memory of their own.
         self.passes = 0
+        # The loop around the statement at hand, and whether one that is written out is.
+        self.loop: Stepper | None = None
+        self.repeats = False
         # In a gradient, an `any` tensor is known to be floating.
         self.computes_on_any = False
         self.errors: list[FormulaError] = []

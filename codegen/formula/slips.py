@@ -80,11 +80,20 @@ class _Reader:
                 case ast.If(test=test, body=body, orelse=orelse):
                     arms = self._block(body, live) | self._block(orelse, live)
                     live = arms | _loaded(test)
+                case ast.For():
+                    live = self._loop(statement, live)
                 case ast.Return():
                     live = _loaded(statement)
                 case _:
                     live = self._assignment(statement, live)
         return live
+
+    def _loop(self, loop: ast.For, after: set[str]) -> set[str]:
+        """What one step reads, the one before it must leave."""
+        noted = len(self.unread)
+        between = after | self._block(loop.body, after)
+        del self.unread[noted:]
+        return between | self._block(loop.body, between) | _loaded(loop.iter)
 
     def _assignment(self, statement: ast.stmt, live: set[str]) -> set[str]:
         names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))

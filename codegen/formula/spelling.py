@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator
 from codegen.errors import nearest
 from codegen.formula import advice
 from codegen.formula.calls import FUNCTION_NAMES, dim_places
-from codegen.formula.statements import assigned_names
-from codegen.formula.syntax import FormulaError, Source
+from codegen.formula.syntax import FormulaError, Source, assigned_names
 from codegen.ir import build
 
 
@@ -35,7 +34,9 @@ def unknown_names(
                     no_values.update(k.value for k in node.keywords if k.arg == "dtype")
             case ast.Attribute(value=owner) | ast.AnnAssign(annotation=owner):
                 no_values.add(owner)
-            case ast.Raise() | ast.For() | ast.FunctionDef() | ast.comprehension():
+            case ast.For():
+                no_values.update(ast.walk(node.iter))
+            case ast.Raise() | ast.FunctionDef() | ast.comprehension():
                 no_values.update(ast.walk(node))
             case ast.Name(id=name) if name not in known and node not in no_values:
                 if axes is None:

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from codegen.errors import suggestion
-from codegen.formula.expressions import NONE, OPERATORS, Evaluator
+from codegen.formula.expressions import NONE, OPERATORS, UNASSIGNED, Evaluator
+from codegen.formula.loops import run_loop, step_name
 from codegen.formula.patterns import describe_axes
+from codegen.formula.syntax import assigned_names, is_write
 from codegen.formula.values import Broken, Maybe, Reported, Undecided, Value
 from codegen.ir import build
 from codegen.ir.graph import Node
 from runtime.dtypes import DTYPES
 
 NO_RETURN = "the formula can end here without a value; add a `return`"
-_UNASSIGNED = replace(NONE, unassigned=True)
 _INSTEAD: dict[type, str] = {
-    ast.For: "; in place of a loop, reduce over an axis, as `sum(x, D)`",
+    ast.While: "; a loop has a known length, as `for _ in range(n)`",
     ast.Assert: "; conditions go under `checks`",
     ast.Raise: "; conditions go under `checks`",
     ast.FunctionDef: "; write the function's body alone",
@@ -66,23 +66,12 @@ def _block(evaluator: Evaluator, block: Sequence[ast.stmt]) -> ast.Return | None
     return None
 
 
-def assigned_names(root: ast.AST) -> list[str]:
-    found = []
-    for node in ast.walk(root):
-        match node:
-            case ast.Name(id=name, ctx=ast.Store()) | ast.FunctionDef(name=name):
-                found.append(name)
-            case ast.arg(arg=name):
-                found.append(name)
-            case ast.alias(name=module, asname=alias):
-                found.append(alias or module)
-    return found
-
-
 def _statement(evaluator: Evaluator, statement: ast.stmt) -> ast.Return | None:
     match statement:
         case ast.If():
             return _if(evaluator, statement)
+        case ast.For():
+            run_loop(evaluator, statement, _block)
         case ast.Assign(targets=targets, value=expression):
             value = evaluator.value(expression)
             for target in targets:
@@ -91,7 +80,7 @@ def _statement(evaluator: Evaluator, statement: ast.stmt) -> ast.Return | None:
             type(op) in OPERATORS
         ):
             old: ast.expr = target
-            if isinstance(target, ast.Subscript) and _is_write(target):
+            if isinstance(target, ast.Subscript) and is_write(target):
                 old = target.value
             operands = evaluator.each(evaluator.number, [old, expression])
             value = evaluator.apply(target, OPERATORS[type(op)], *operands)
@@ -105,16 +94,10 @@ def _statement(evaluator: Evaluator, statement: ast.stmt) -> ast.Return | None:
         case _:
             hint = _INSTEAD.get(type(statement), "")
             raise evaluator.error(
-                statement, f"a formula holds only assignments, `if` and `return`{hint}"
+                statement,
+                f"a formula holds only assignments, `if`, `for` and `return`{hint}",
             )
     return None
-
-
-def _is_write(target: ast.AST) -> bool:
-    match target:
-        case ast.Subscript(slice=ast.Constant(value=value), ctx=ast.Store()):
-            return value is Ellipsis
-    return False
 
 
 def _if(evaluator: Evaluator, statement: ast.If) -> ast.Return | None:
@@ -126,7 +109,7 @@ def _if(evaluator: Evaluator, statement: ast.If) -> ast.Return | None:
         raise Reported
     if (answer := evaluator.decided(test)) is not None:
         return _block(evaluator, statement.body if answer else statement.orelse)
-    if any(isinstance(n, ast.Return) or _is_write(n) for n in ast.walk(statement)):
+    if any(isinstance(n, ast.Return) or is_write(n) for n in ast.walk(statement)):
         raise Undecided(test)
     before, passes, arms = scope.variables, scope.passes, []
     for holds, block in (
@@ -141,7 +124,7 @@ def _if(evaluator: Evaluator, statement: ast.If) -> ast.Return | None:
         raise Undecided(test)
     scope.variables = {}
     for name in {**arms[0], **arms[1]}:
-        a, b = (arm.get(name, _UNASSIGNED) for arm in arms)
+        a, b = (arm.get(name, UNASSIGNED) for arm in arms)
         _bind(evaluator, name, evaluator.merge(statement, test, a, b))
     return None
 
@@ -162,23 +145,37 @@ def _bind(evaluator: Evaluator, name: str, value: Value) -> None:
     evaluator.scope.variables[name] = value
     node = value.node if isinstance(value, Maybe) else value
     if isinstance(node, Node) and node.args:
-        evaluator.scope.names.setdefault(node, name)
+        evaluator.scope.names.setdefault(node, name.removesuffix(step_name("")))
+
+
+def _local(evaluator: Evaluator, target: ast.Name) -> str:
+    scope, name = evaluator.scope, target.id
+    if name in scope.shapes.axes or name in build.CONSTANTS:
+        what = "an axis" if name in scope.shapes.axes else "a constant"
+        raise evaluator.error(target, f"`{name}` is {what}; choose another name")
+    if name in scope.arguments and scope.arguments[name].written:
+        advice = (
+            "carry a local, and write it after the loop"
+            if scope.loop
+            else f"use `{name}[...] = value`"
+        )
+        raise evaluator.error(target, f"`{name}` is written to; {advice}")
+    return name
 
 
 def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) -> None:
     scope = evaluator.scope
+    if scope.loop:
+        scope.loop.check(evaluator, at, value)
     match target:
-        case ast.Name(id=name):
-            if name in scope.shapes.axes or name in build.CONSTANTS:
-                what = "an axis" if name in scope.shapes.axes else "a constant"
-                raise evaluator.error(
-                    target, f"`{name}` is {what}; choose another name"
-                )
-            if name in scope.arguments and scope.arguments[name].written:
-                raise evaluator.error(
-                    target, f"`{name}` is written to; use `{name}[...] = value`"
-                )
-            _bind(evaluator, name, value)
+        case ast.Name():
+            _bind(evaluator, _local(evaluator, target), value)
+        case ast.Subscript(
+            value=ast.Name() as made
+        ) if scope.loop and scope.loop.is_step(target):
+            _bind(
+                evaluator, step_name(_local(evaluator, made)), evaluator.node(at, value)
+            )
         case ast.Tuple(elts=targets) | ast.List(elts=targets):
             count = len(value) if isinstance(value, tuple) else 1
             if not isinstance(value, tuple) or count != len(targets):
@@ -187,11 +184,12 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
                 )
             for part, item in zip(targets, value, strict=True):
                 _assign(evaluator, part, at, item)
-        case ast.Subscript(value=ast.Name() as owner) if _is_write(target):
+        case ast.Subscript(value=ast.Name() as owner) if is_write(target):
             _write(evaluator, owner, at, evaluator.node(at, value))
         case _:
             raise evaluator.error(
-                target, "only a name, or a whole tensor as `t[...]`, can be assigned"
+                target,
+                "only a name, a whole tensor as `t[...]`, or a loop's step as `y[t]`, can be assigned",
             )
 
 

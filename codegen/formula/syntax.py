@@ -107,6 +107,30 @@ class Source:
         )
 
 
+def assigned_names(root: ast.AST) -> list[str]:
+    found = []
+    for node in ast.walk(root):
+        match node:
+            case ast.Name(id=name, ctx=ast.Store()) | ast.FunctionDef(name=name):
+                found.append(name)
+            case ast.Subscript(
+                value=ast.Name(id=name), slice=ast.Name(), ctx=ast.Store()
+            ):
+                found.append(name)
+            case ast.arg(arg=name):
+                found.append(name)
+            case ast.alias(name=module, asname=alias):
+                found.append(alias or module)
+    return found
+
+
+def is_write(target: ast.AST) -> bool:
+    match target:
+        case ast.Subscript(slice=ast.Constant(value=value), ctx=ast.Store()):
+            return value is Ellipsis
+    return False
+
+
 def is_bitwise(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(
         node.op, ast.BitAnd | ast.BitOr | ast.BitXor

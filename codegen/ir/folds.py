@@ -30,6 +30,8 @@ class Fold:
     integers: tuple[str, ...] = ()
     # Whether it also takes `at`, the position of `x`.
     locates: bool = False
+    # Whether it also takes `a`, a factor for the elements before `x`.
+    scales: bool = False
     # The fields after a part `a` and a few more elements, where that is cheaper than
     # `lift` and then `combine`.
     step: Formulas = field(default_factory=dict)
@@ -185,4 +187,37 @@ EXP_SUM = Fold(
     costly=True,
 )
 
-FOLDS = {f.name: f for f in (SUM, PROD, AMAX, AMIN, ARGMAX, ARGMIN, MOMENTS, EXP_SUM)}
+LOG_SUM = _simple("log_sum", "level", "lowest", "logaddexp(a_level, b_level)")
+
+# The steps `state = a * state + x`, composed. The product of many factors may reach 0 or
+# infinity where no step does, and must not then turn a state into NaN.
+AFFINE = Fold(
+    "affine",
+    identity={"state": "0", "factor": "1"},
+    lift={"state": "x", "factor": "a"},
+    combine={
+        "scaled": "b_factor * a_state",
+        "is_lost": "(scaled != scaled) & (b_factor == b_factor)",
+        "state": "where(is_lost, a_state * copysign(1, b_factor), scaled) + b_state",
+        "product": "a_factor * b_factor",
+        "factor": "where(product == product, product, 0)",
+    },
+    result="state",
+    scales=True,
+)
+
+FOLDS = {
+    fold.name: fold
+    for fold in (
+        SUM,
+        PROD,
+        AMAX,
+        AMIN,
+        ARGMAX,
+        ARGMIN,
+        MOMENTS,
+        EXP_SUM,
+        LOG_SUM,
+        AFFINE,
+    )
+}

@@ -7,7 +7,7 @@ node are in `nodes.py`, and those that look along an axis in `codegen/ops/`.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
 
@@ -69,6 +69,15 @@ class Node:
     @property
     def tensor_read(self) -> str | None:
         return None
+
+    @property
+    def is_worth_saving(self) -> bool:
+        """Whether a forward should keep it, if it is small, for a gradient that reads it."""
+        return False
+
+    def narrowed(self, at: Mapping[str, Node]) -> tuple[Node, Mapping[str, Node]]:
+        """For a stored value: a smaller one and its indices, with the same elements `at`."""
+        return self, at
 
     def __new__(cls, *fields: Any) -> Self:
         return cls._intern(fields, fields)

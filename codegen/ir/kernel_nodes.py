@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 from codegen.ir.blocked_nodes import BlockedValue
 from codegen.ir.folds import Fold
 from codegen.ir.graph import NO_AXES, Axes, Node, axes_of, node_kind, walk
 from codegen.ir.nodes import Leaf
 from runtime.dtypes import Kind
+
+Frame = Literal["before", "after"]
 
 
 @node_kind
@@ -77,6 +80,54 @@ class Loop(Node):
 
 
 @node_kind
+class Probe(Counter):
+    """The position that a `Bisection` tries, which has `axes` as its result does."""
+
+    depth: int
+    axes: Axes
+    args: tuple[Node, ...]
+
+    if TYPE_CHECKING:  # It would else take the fields in its base's order.
+
+        def __init__(self, depth: int, axes: Axes, args: tuple[Node, ...]) -> None: ...
+
+    def typing(self) -> tuple[Kind, Axes]:
+        return "int", self.axes
+
+
+@node_kind
+class Bisection(Loop):
+    """How many positions its first operand is true at, if those come first."""
+
+    fold: Fold
+    args: tuple[Node, ...]
+
+    def typing(self) -> tuple[Kind, Axes]:
+        return "int", axes_of(self.args)
+
+
+@node_kind
+class Buffered(Node):
+    """`LoopKernel.buffers[number]`, along `own` and at `args` along `indexed`; 0 out of range."""
+
+    number: int
+    # For a carried value: whether it is as the step finds it, or as the step leaves it.
+    frame: Frame | None
+    kind: Kind
+    own: Axes
+    indexed: tuple[str, ...]
+    args: tuple[Node, ...]
+
+    may_be_uniform = False
+
+    def typing(self) -> tuple[Kind, Axes]:
+        return self.kind, self.own | axes_of(self.args)
+
+    def operand_kinds(self) -> Sequence[Kind | None]:
+        return ["int" for _ in self.args]
+
+
+@node_kind
 class Recall(Node):
     """Its operand, which an earlier pass may have remembered under `number`."""
 
@@ -84,7 +135,9 @@ class Recall(Node):
     args: tuple[Node, ...]
 
 
-KernelValue = Uniform | SlotValue | Load | Counter | Loop | Recall | BlockedValue
+KernelValue = (
+    Uniform | SlotValue | Load | Counter | Loop | Recall | Buffered | BlockedValue
+)
 
 
 def free_counters(roots: Iterable[Node]) -> dict[Node, frozenset[Node]]:

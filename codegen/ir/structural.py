@@ -6,11 +6,11 @@ Each is a module of `codegen/ops/`. The rest of the generator knows it by these 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 from codegen.ir import build
-from codegen.ir.graph import Axes, Node
+from codegen.ir.graph import Axes, Names, Node
 from codegen.ir.kernel_nodes import KernelValue
 from codegen.ir.nodes import CallValue, Const, Pointwise, Position, Tensor
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from codegen.emit.python_body import Value
     from codegen.emit.python_tensors import TensorBody
     from codegen.formula.expand import Expander
+    from codegen.formula.op import Shapes
     from codegen.plan.effects import Effects
+    from codegen.plan.grouping import Group
+    from codegen.plan.model import Stage
 
 
 class Flow(NamedTuple):
@@ -54,6 +57,10 @@ class Structural(Node):
         """The same value in what gradients and kernels know. Its operands are so already."""
         return self
 
+    def lowered(self, names: Names) -> Node:
+        """The same for kernels alone, after the gradients are taken."""
+        return self
+
 
 class Composite(Structural):
     """An operation that is defined by others. No gradient or kernel meets it."""
@@ -68,6 +75,23 @@ class Differentiable(Structural):
 
     @abstractmethod
     def gradient(self, grad: Node) -> Iterator[Flow]: ...
+
+
+Backpropagate = Callable[[Sequence[Flow], Sequence[Node]], Mapping[Node, Node]]
+
+
+class Component(Structural):
+    """One result of the `Compound` that is its operand."""
+
+
+class Compound(Structural):
+    """An operation with several results, whose gradients it takes together."""
+
+    @abstractmethod
+    def gradients(
+        self, grads: Mapping[Node, Node], backpropagate: Backpropagate
+    ) -> Iterator[Flow]:
+        """`grads` has one for each `Component` that a gradient has reached."""
 
 
 class Space(NamedTuple):
@@ -90,8 +114,16 @@ class Produced(Differentiable):
     # Whether it may share a stage with others of the same `space`, and with stores.
     # If not, its stage writes it to one tensor, and does nothing else.
     shares_stage: ClassVar[bool] = False
-    # Whether its stage adds to that tensor, which must then start as zeros.
-    starts_as_zeros: ClassVar[bool] = False
+
+    @property
+    def starts_as_zeros(self) -> bool:
+        """Whether its stage adds to that tensor."""
+        return False
+
+    @property
+    def source(self) -> Hashable:
+        """The values with one source come from one stage, whatever `shares_stage` says."""
+        return self
 
     @property
     @abstractmethod
@@ -100,6 +132,12 @@ class Produced(Differentiable):
     @abstractmethod
     def add_effects(self, effects: Effects) -> None:
         """Adds what its stage does to produce it."""
+
+    def own_stage(
+        self, group: Group, guard: Node, shapes: Shapes, names: Names
+    ) -> Stage | None:
+        """Its stage, if that is not made of passes."""
+        return None
 
 
 AnyNode = Const | CallValue | Tensor | Position | Pointwise | KernelValue | Structural

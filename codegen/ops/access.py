@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from codegen.emit.python_body import ATOM, Value
 from codegen.formula.expand import Expander, expand
+from codegen.formula.op import Shapes
 from codegen.ir import build
 from codegen.ir.build import ZERO
 from codegen.ir.graph import NO_AXES, Axes, Names, Node, axes_of, node_kind, rewrite
-from codegen.ir.kernel_nodes import Counter
-from codegen.ir.nodes import Check, Position
+from codegen.ir.kernel_nodes import Counter, Probe
+from codegen.ir.nodes import Check, Const, Position, Tensor
 from codegen.ir.ranges import affine
 from codegen.ir.structural import (
     Differentiable,
@@ -82,6 +83,19 @@ class Gather(Access):
 
     def expanded(self, expander: Expander) -> Node:
         return substitute(self.args[0], self.at, expander.names)
+
+    def operand(self, shapes: Shapes) -> Operand:
+        """How a stage reaches the tensor that it reads."""
+        base, at = self.args[0], self.at
+        assert isinstance(base, Tensor)
+        fixed = tuple(
+            (axis, int(i.value))
+            for axis, i in at.items()
+            if isinstance(i, Const) and 0 <= i.value < (shapes.axes[axis].fixed or 0)
+        )
+        indexed = tuple(axis for axis in at if axis not in dict(fixed))
+        axes = shapes.ordered(base.axes.difference(at))
+        return Operand(base.name, base.kind, "read", axes, fixed, indexed)
 
     def gradient(self, grad: Node) -> Iterator[Flow]:
         yield Flow(self.args[0], self._transposed(grad), self.args[0].axes)
@@ -206,10 +220,17 @@ def substitute(
                 return gathered(base, free | indices)
             case Check():
                 return build.check(args[0], _unless_outside(args[1], own), node.fault)
+            case Probe():
+                return Probe(
+                    node.depth, node.axes.difference(own) | axes_of(own.values()), args
+                )
             case Reduce() if recompute(node):
                 if axes_of(own.values()).isdisjoint(node.over):
                     return node.with_args([inside(args[0])])
-        return gathered(node, own) if node.is_stored else build.rebuild(node, args)
+        if not node.is_stored:
+            return build.rebuild(node, args)
+        node, left = node.narrowed(own)
+        return gathered(node, left) if left else node
 
     return rewrite([root], rule, names, enter)[0]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from codegen.emit.python_body import ATOM, Value
 from codegen.formula import snippets
 from codegen.formula.expand import Expander
+from codegen.formula.integers import LEAST, MOST
 from codegen.ir import build
 from codegen.ir.build import ZERO
 from codegen.ir.folds import (
@@ -49,9 +51,14 @@ class Reduction(Structural):
         return frozenset(self.over) - self.axes
 
     def torch_call(
-        self, body: TensorBody, function: str, args: Sequence[Value], *options: str
+        self,
+        body: TensorBody,
+        function: str,
+        args: Sequence[Value],
+        *options: str,
+        module: str = "reductions",
     ) -> Value:
-        """Calls that function of runtime/ops/reductions.py."""
+        """Calls that function of a module in runtime/ops/."""
         x = body.expanded(args[0], self.args[0], self.over)
         dims = body.method("dims", *map(repr, self.over))
         has_a_dim = any(body.op.shapes.axes[axis].form == "one" for axis in self.over)
@@ -59,7 +66,7 @@ class Reduction(Structural):
             text = f"{x.within(ATOM)}.{function}({dims}, keepdim=True)"
         else:
             listed = ", ".join([x.text, dims, *(a.text for a in args[1:]), *options])
-            text = f"{body.imports['reductions']}.{function}({listed})"
+            text = f"{body.imports[module]}.{function}({listed})"
         return body.result(self, text, args, *self.axes.intersection(self.over))
 
 
@@ -74,6 +81,7 @@ class Reduce(Reduction, Produced):
 
     shares_stage = True
     keeps_positions = True
+    is_worth_saving = True
 
     def typing(self) -> tuple[Kind, Axes]:
         (x,) = self.args
@@ -138,6 +146,20 @@ def over_any(fold: Fold, x: Node, over: Sequence[str]) -> Node:
     if over:
         return reduced(fold, x, over)
     return build.const(0) if fold.locates else x
+
+
+def identity_of(fold: Fold, field: str, kind: Kind) -> Node:
+    """The field over no elements."""
+    lowest, highest = (LEAST, MOST) if kind == "int" else (-math.inf, math.inf)
+    extremes = {"lowest": build.const(lowest), "highest": build.const(highest)}
+    value = evaluate_over({field: fold.identity[field]}, extremes, ())[field]
+    return build.convert(value, kind)
+
+
+def combined(fold: Fold, first: Node, second: Node) -> Node:
+    """For a fold of one field."""
+    parts = {f"a_{fold.result}": first, f"b_{fold.result}": second}
+    return evaluate_over(fold.combine, parts, ())[fold.result]
 
 
 def evaluate_over(

@@ -15,6 +15,7 @@ from codegen.formula.op import Op
 from codegen.ir.blocked_nodes import Folded, Read
 from codegen.ir.folds import SUM
 from codegen.ir.graph import Axes, axes_of, find, walk
+from codegen.ir.kernel_nodes import Bisection
 from codegen.ir.nodes import Position
 from codegen.passes.interleaving import last_axes
 from codegen.passes.unfold import Unfolded, windows
@@ -55,7 +56,13 @@ class Loops:
 def may_block(stage: Stage) -> bool:
     is_plain = not (stage.spreads or stage.over_parts)
     fits = len(stage.operands) <= _MOST_OPERANDS
-    return stage.kind in ("map", "reduce", "scatter") and is_plain and fits
+    searches = find(Bisection, (v for effect in stage.effects for v in effect.values))
+    return (
+        stage.kind in ("map", "reduce", "scatter")
+        and is_plain
+        and fits
+        and not searches
+    )
 
 
 def choose_loops(stage: Stage, graph: Unfolded, op: Op) -> list[Loops]:

@@ -14,6 +14,7 @@ from codegen.ir.structural import Flow, Structural
 from codegen.ops.access import substitute
 from codegen.ops.reduce import Reduce
 from codegen.ops.select import Take
+from codegen.ops.sweep import stepping
 from codegen.passes.draft import Draft, Store
 from codegen.passes.reverse_mode import backpropagate, connected
 from codegen.plan.model import Gradients
@@ -90,7 +91,7 @@ def _for_gradient(value: Node, draft: Draft) -> Node:
         return node.for_gradient() if isinstance(node, Structural) else node
 
     def located(node: Node, args: tuple[Node, ...]) -> Node:
-        if isinstance(node, Reduce) and node.is_extreme:
+        if isinstance(node, Reduce) and node.is_extreme and node not in in_loops:
             axis, *rest = node.over
             single = not rest and draft.op.shapes.axes[axis].form == "one"
             if single and node.kind == "float" and is_large(node.args[0]):
@@ -99,8 +100,9 @@ def _for_gradient(value: Node, draft: Draft) -> Node:
                 return build.branch(build.in_range(found, axis), there, build.ZERO)
         return node if isinstance(node, Detach | Hold) else build.rebuild(node, args)
 
-    roots = expand(rewrite([value], respelled, names), names)
-    return rewrite(unchecked(roots, names), located, names)[0]
+    roots = unchecked(expand(rewrite([value], respelled, names), names), names)
+    in_loops = stepping(roots)
+    return rewrite(roots, located, names)[0]
 
 
 def _seed(draft: Draft, name: str, value: Node) -> Flow:

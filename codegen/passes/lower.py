@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import product
 
 from codegen.formula.expand import expand
@@ -14,8 +15,9 @@ from codegen.ir.folds import Fold
 from codegen.ir.graph import Names, Node, find, walk
 from codegen.ir.kernel_nodes import Counter, Loop
 from codegen.ir.nodes import Check, Const, Detach, Hold, Size
+from codegen.ir.structural import Structural
 from codegen.ops.access import rebuild_access, substitute
-from codegen.ops.reduce import Reduce, evaluate_over
+from codegen.ops.reduce import Reduce, combined
 from codegen.passes.draft import Draft, Store
 from codegen.spec.model import is_unit
 
@@ -29,7 +31,8 @@ def decompose(draft: Draft) -> Draft:
     def rule(node: Node, args: tuple[Node, ...]) -> Node:
         if isinstance(node, Detach | Hold):
             return args[0]
-        return rebuild_access(node, args, draft.names)
+        node = rebuild_access(node, args, draft.names)
+        return node.lowered(draft.names) if isinstance(node, Structural) else node
 
     expanded = draft.mapped(lambda roots: expand(roots, draft.names, lambda row: True))
     return replace(expanded.rewritten(rule), decomposed=True)
@@ -46,14 +49,14 @@ def serialise_reductions(draft: Draft) -> Draft:
         fold, over = node.fold, node.over
         if not fold.locates and 0 < _count(over, shapes) <= _MOST_UNROLLED_TERMS:
             terms = [substitute(args[0], at, names) for at in _positions(over, shapes)]
-            return _chain(fold, terms)
+            return reduce(partial(combined, fold), terms)
         loopable = all(shapes.axes[axis].form == "one" for axis in over)
         if (
             loopable
             and (not fold.locates or len(over) == 1)
             and not _may_be_stored(node, draft)
         ):
-            return _loops(fold, over, args[0], names)
+            return serial_loops(fold, over, args[0], names)
         return node
 
     return draft.rewritten(rule)
@@ -109,15 +112,7 @@ def _positions(axes: Sequence[str], shapes: Shapes) -> Iterator[dict[str, Node]]
         yield dict(zip(axes, map(build.const, places), strict=True))
 
 
-def _chain(fold: Fold, terms: Sequence[Node]) -> Node:
-    total, field = terms[0], fold.result
-    for term in terms[1:]:
-        parts = {f"a_{field}": total, f"b_{field}": term}
-        total = evaluate_over(fold.combine, parts, ())[field]
-    return total
-
-
-def _loops(fold: Fold, axes: Sequence[str], body: Node, names: Names) -> Node:
+def serial_loops(fold: Fold, axes: Sequence[str], body: Node, names: Names) -> Node:
     for axis in reversed(axes):
         depth = 1 + max((inner.depth for inner in find(Counter, [body])), default=0)
         counter = Counter(depth, (build.size([axis]),))

@@ -9,6 +9,7 @@ from codegen.passes.differentiate import differentiate
 from codegen.passes.draft import Draft
 from codegen.passes.drop_proven_checks import drop_proven_checks
 from codegen.passes.fuse_folds import fuse_folds
+from codegen.passes.fuse_loops import fuse_loops
 from codegen.passes.invert_windows import invert_windows
 from codegen.passes.lower import (
     decompose,
@@ -26,6 +27,7 @@ PASSES: tuple[Callable[[Draft], Draft], ...] = (
     decompose,
     invert_windows,
     merge_sums,
+    fuse_loops,
     serialise_reductions,
     merge_scatters,
     fuse_folds,

@@ -26,7 +26,14 @@ from codegen.ir.nodes import (
     Tensor,
     Where,
 )
-from codegen.ir.structural import Differentiable, Flow, Structural, closed
+from codegen.ir.structural import (
+    Component,
+    Compound,
+    Differentiable,
+    Flow,
+    Structural,
+    closed,
+)
 from codegen.ops.sums import sum_over
 
 _WITHOUT_INPUTS = Const | CallValue | Tensor | Position | Convert | Bits | Detach | Hold
@@ -137,12 +144,21 @@ def backpropagate(seeds: Sequence[Flow], leaves: Sequence[Node]) -> dict[Node, N
     for seed in seeds:
         send(seed, ())
     found = dict.fromkeys(leaves, ZERO)
+    components: dict[Node, dict[Node, Node]] = {}
     for node in reversed(order):
+        if isinstance(node, Compound) and node in components:
+            for flow in node.gradients(components[node], backpropagate):
+                send(flow, ())
         if node not in parts:
             continue
         part = _total(parts.pop(node))
         if node in found:
             found[node] = part.applying(part.guards).value
+            continue
+        if isinstance(node, Component):
+            components.setdefault(node.args[0], {})[node] = part.applying(
+                part.guards
+            ).value
             continue
         if isinstance(node, Differentiable) and not node.keeps_positions:
             part = part.applying(g for g in part.guards if g.axes)

@@ -10,7 +10,9 @@ from codegen.ir import build
 from codegen.ir.graph import Node, rewrite, walk
 from codegen.ir.nodes import Apply, Detach, Hold, Present
 from codegen.ir.structural import Produced, Structural
+from codegen.ops.order import Ranking
 from codegen.ops.reduce import Reduce
+from codegen.ops.sweep import stepping
 from codegen.passes.differentiate import gradient_stores, unchecked
 from codegen.passes.draft import Draft, Store
 from codegen.plan.model import Statistic, statistic_name
@@ -54,9 +56,12 @@ def _statistics(draft: Draft, gradients: Sequence[Node]) -> dict[Node, Statistic
     ]
     forward = dict(zip(unchecked(checked, names), checked, strict=True))
     savable: set[Node] = set()
+    in_loops = stepping(gradients)
     for node in walk(gradients):
-        if isinstance(node, Reduce):
-            small = draft.is_small(node)
+        if node in in_loops:
+            small = False
+        elif node.is_worth_saving:
+            small = draft.is_small(node) or isinstance(node, Ranking)
         else:
             follows = any(a in savable and a.axes == node.axes for a in node.args)
             small = follows and node.kind == "float" and not isinstance(node, Produced)

@@ -84,7 +84,7 @@ class Blocked:
         # A window's sums nest in an order of their own.
         folded = (a for n in find(Folded, self.graph.roots) for a in reversed(n.over))
         listed = reversed([*self.loops.inner, *self.graph.counts])
-        for axis in dict.fromkeys([*reversed(self.graph.counts), *folded, *listed]):
+        for axis in dict.fromkeys([*[*self.graph.counts][::-1], *folded, *listed]):
             length = self.fixed.get(axis, _USUAL_LOOP * (axis in self.loops.keyed))
             if 0 < length <= _LONGEST_UNROLLED and not self.loops.totals:
                 size *= length

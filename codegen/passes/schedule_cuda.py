@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from codegen.formula.op import Op, gradient_name
-from codegen.ir.graph import Node
+from codegen.ir.graph import Node, walk
 from codegen.ir.kernel_nodes import Load, Loop
 from codegen.ir.nodes import Apply, DtypeOf, Present
 from codegen.passes.cuda_packs import Packs, loaded, step_nodes, stored
@@ -158,7 +158,7 @@ def schedule(stage: Stage, op: Op) -> Schedule:
     return Schedule(
         stage=stage,
         packs=packs,
-        reals=_reals(stage, nodes, op),
+        reals=reals_of(stage, op),
         max_width=width,
         large=packs.large(),
         elements=elements,
@@ -240,7 +240,8 @@ def _is_one_dimension(stage: Stage, op: Op) -> bool:
     )
 
 
-def _reals(stage: Stage, nodes: Iterable[Node], op: Op) -> tuple[str, ...]:
+def reals_of(stage: Stage, op: Op) -> tuple[str, ...]:
+    nodes = walk(value for effect in stage.effects for value in effect.values)
     if "float" not in {n.kind for n in nodes} | {o.kind for o in stage.operands}:
         return ("float",)
     if op.wide:

@@ -26,6 +26,7 @@ def excesses(plan: Plan) -> Iterator[str]:
             )
     steps = [step for stage in stages for step in (*stage.rows, *stage.passes)]
     roots = [[value for effect in step for value in effect.values] for step in steps]
+    roots += [[v for e in s.effects for v in e.values] for s in stages if s.loop]
     roots += [list(stage.uniforms) for stage in stages]
     counts = {
         "operations": (sum(len(list(walk(r))) for r in roots), limits.OPERATIONS),
@@ -33,6 +34,10 @@ def excesses(plan: Plan) -> Iterator[str]:
         "loads and stores a stage": (
             max((len(stage.operands) for stage in stages), default=0),
             limits.STAGE_OPERANDS,
+        ),
+        "axes inside a loop's step": (
+            max((len(stage.loop.inner) for stage in stages if stage.loop), default=0),
+            limits.LOOP_AXES,
         ),
         "arguments, results and saved statistics": (_widest(plan), limits.ARGUMENTS),
         "nested choices": (max(map(_choices, _formulas(plan))), limits.CHOICES),

@@ -33,11 +33,21 @@ def describe_stage(op: Op, stage: Stage) -> str:
 
     if stage.over_parts:
         return f"adds up the parts of the sums for each of {axes(stage.kept)}"
+    rows = f" for each of {axes(stage.kept)}" if stage.kept else ""
+    if stage.loop:
+        way = " and back" if stage.loop.has_two_runs else " in reverse" * stage.reverse
+        return f"loops along {axes([stage.loop.axis])}{way}{rows}"
+    if stage.kind == "sort":
+        whole, part = (axes(operand.indexed) for operand in stage.operands)
+        return (
+            f"sorts {whole}{rows}"
+            if whole == part
+            else f"takes the first {part} of {whole}{rows}"
+        )
     verb = _VERBS.get(stage.kind, f"{stage.kind}s")
     if not any(slot.fold for slot in stage.slots):
         return f"{verb} {axes([*stage.kept, *stage.looped])}"
-    each = f" for each of {axes(stage.kept)}" if stage.kept else ""
-    return f"{verb} {axes(stage.looped)}{' in reverse' * stage.reverse}{each}"
+    return f"{verb} {axes(stage.looped)}{' in reverse' * stage.reverse}{rows}"
 
 
 def describe_repeat(op: Op, repeat: Repeat) -> str:
@@ -70,6 +80,36 @@ def _step(stage: Stage, step: Step) -> str:
     return "; ".join(f"{verb} {what}" for verb, what in parts.items() if what)
 
 
+def _without_passes(op: Op, stage: Stage) -> Iterator[tuple[str, str]]:
+    def named(*accesses: str) -> str:
+        own = (o.tensor for o in stage.operands if o.access in accesses)
+        return ", ".join(dict.fromkeys(map(tensor_label, own)))
+
+    def axes(*names: str | None) -> str:
+        return describe_axes(frozenset(filter(None, names)), op.shapes)
+
+    uses = {
+        "reads": named("read"),
+        "writes": named("write"),
+        "adds to": named("scatter"),
+    }
+    yield from ((verb, tensors) for verb, tensors in uses.items() if tensors)
+    if not (loop := stage.loop):
+        return
+    states = (tensor_label(b.name) for b in loop.buffers if b.role.endswith("State"))
+    yield "carries", ", ".join(states)
+    nests = counted(len(dict(loop.phases)["step"]), "nest")
+    yield "each step", f"{nests} over {axes(*loop.inner)}" if loop.inner else nests
+    if loop.has_two_runs:
+        yield "memory", "a checkpoint for each interval, of about the root of the steps"
+    lanes = [f"lanes along {axes(loop.lanes)}" if loop.lanes else "scalars"]
+    lanes += [f"with few rows, lanes along {axes(loop.inner_lanes)}"] * bool(
+        loop.inner_lanes
+    )
+    yield "CPU", "; ".join(lanes)
+    yield "CUDA", "a block's threads share each row" if loop.inner else "a thread a row"
+
+
 def _typed(op: Op, type: TensorType) -> str:
     dtype = f"like {type.dtype[1:]} " if type.dtype[0] == "@" else type.dtype
     return dtype + describe_axes(type.axes, op.shapes)
@@ -77,10 +117,16 @@ def _typed(op: Op, type: TensorType) -> str:
 
 def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
     stages = program.stages
-    passes = sum(len(stage.passes) for stage in stages)
+    passes = sum(len(stage.passes) or 1 for stage in stages)
     yield f"{title}: {counted(len(stages), 'stage')}, {counted(passes, 'pass')}"
     for stage in stages:
         yield f"  {plan.stages[stage]} {describe_stage(plan.op, stage)}"
+        if not stage.passes:
+            yield from (
+                f"    {label:<10}{text}"
+                for label, text in _without_passes(plan.op, stage)
+            )
+            continue
         for number, row in enumerate(stage.rows):
             if text := _step(stage, row):
                 yield f"    {'each row' if stage.kept else 'once':<10}{text}"

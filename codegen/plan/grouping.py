@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeGuard
 
 from codegen.ir.effort import spend
-from codegen.ir.graph import NO_AXES, Axes, Names, Node, rewrite, walk
-from codegen.ir.nodes import Tensor
+from codegen.ir.graph import NO_AXES, Axes, Names, Node, find, rewrite, walk
+from codegen.ir.nodes import IsSeparate, Tensor
 from codegen.ir.structural import Produced
 from codegen.ops.access import Gather
 from codegen.ops.reduce import Reduce, evaluate_over
@@ -67,7 +67,11 @@ class Group:
     def is_shared(self) -> bool:
         """Whether more stores may join it."""
         appends = any(store.mask for store in self.stores)
-        return not appends and all(node.shares_stage for node in self.produces)
+        # A copy that is skipped has memory, into which another store's stage could flush.
+        copies = find(IsSeparate, (store.guard for store in self.stores))
+        return not (appends or copies) and all(
+            node.shares_stage for node in self.produces
+        )
 
     def upstream(self) -> list[Group]:
         """The groups that must run before this one, in an order that works."""
@@ -88,6 +92,7 @@ class Grouping:
     def __init__(self, stores: Sequence[Store]) -> None:
         self.groups: list[Group] = []
         self.home: dict[Node, Group] = {}
+        self._sources: dict[Hashable, Group] = {}
         for node in walk(root for store in stores for root in store.roots):
             if isinstance(node, Produced):
                 self._produce(node)
@@ -148,7 +153,7 @@ class Grouping:
             == space
             and self.admits(group, node.args)
         )
-        group = next(alike, Group(*space))
+        group = self._sources.setdefault(node.source, next(alike, Group(*space)))
         self._join(group, node.args)
         group.produces[node] = group.first_pass(node.args)
         self.home[node] = group

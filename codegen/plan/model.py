@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from codegen.formula.op import Op, Path, TensorType, gradient_name
+from codegen.ir.build import TRUE
 from codegen.ir.folds import Fold
 from codegen.ir.graph import Node, tensors_read
+from codegen.plan.loop_model import LoopKernel
 from runtime.dtypes import Kind
 
 Access = Literal["read", "write", "scatter", "append", "take", "position", "spread"]
@@ -103,6 +105,9 @@ class Stage:
 
     A `scatter` stage's rows never add to the same element. A `select` stage keeps
     nothing. Only the last pass stores.
+
+    Two kinds have no passes. A `loop` is described by its `loop`. A `sort` reads its first
+    operand, and writes positions to its second; `reverse` makes it descend.
     """
 
     kind: str
@@ -127,6 +132,20 @@ class Stage:
     positions: tuple[tuple[str, tuple[str, ...]], ...] = ()
     # The same work on the same operands and uniforms, in more passes with less arithmetic.
     in_simple_folds: Stage | None = field(default=None, compare=False)
+    loop: LoopKernel | None = None
+
+    @staticmethod
+    def without_passes(
+        kind: str,
+        kept: tuple[str, ...],
+        looped: tuple[str, ...],
+        operands: tuple[Operand, ...],
+        guard: Node,
+        reverse: bool,
+    ) -> Stage:
+        return Stage(
+            kind, kept, looped, operands, (), (), (), (), guard, {}, (), reverse=reverse
+        )
 
     @property
     def in_cache(self) -> Stage | None:
@@ -139,7 +158,9 @@ class Stage:
 
     @property
     def effects(self) -> list[Effect]:
-        """Those between the passes, then those in them."""
+        """Those between the passes, then those in them. A loop's only keep values."""
+        if self.loop:
+            return [Effect("keep", 0, a.values, TRUE) for a in self.loop.assignments()]
         return [effect for step in (*self.rows, *self.passes) for effect in step]
 
     @property

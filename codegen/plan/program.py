@@ -166,7 +166,7 @@ class _Planner:
         self.grouping.add(
             Group("map", NO_AXES, store.space), replace(store, guard=guard)
         )
-        home.stores[0] = replace(home.stores[0], guard=store.guard)
+        home.stores[-1] = replace(home.stores[-1], guard=store.guard)
 
     def _materialise(self, node: Node, stands_for: str | None = None) -> Tensor:
         if node not in self.in_memory:

@@ -26,6 +26,9 @@ from codegen.plan.model import Effect, Operand, Repeat, Slot, Stage, Step
 
 def build_stage(group: Group, guard: Node, shapes: Shapes, names: Names) -> Stage:
     """The group's graphs read the other groups' values as tensors."""
+    first = next(iter(group.produces), None)
+    if first and (own := first.own_stage(group, guard, shapes, names)):
+        return own
     operands: dict[Operand, int] = {}
     uniforms: dict[Node, int] = {}
 
@@ -99,7 +102,7 @@ class _StageBuilder:
         inner = set(filter(self._per_element, walk(values, self._per_element)))
         found: list[Repeat] = []
         for node in walk([*values, *(v for effect in last_row for v in effect.values)]):
-            if isinstance(node, Loop):
+            if type(node) is Loop:
                 space = self.kept | self.group.looped if node in inner else self.kept
                 along = (a for a in space - node.axes if not self.shapes.axes[a].fixed)
                 axes = frozenset(along)
@@ -239,15 +242,6 @@ class _StageBuilder:
         return self.effects.load(Operand(node.name, node.kind, "read", axes))
 
     def _indexed_load(self, node: Gather, done: dict[Node, Node]) -> Node:
-        base, at = node.args[0], node.at
-        assert isinstance(base, Tensor)
-        fixed = tuple(
-            (axis, int(i.value))
-            for axis, i in at.items()
-            if isinstance(i, Const)
-            and 0 <= i.value < (self.shapes.axes[axis].fixed or 0)
-        )
-        indexed = tuple(axis for axis in at if axis not in dict(fixed))
-        axes = self.shapes.ordered(base.axes.difference(at))
-        operand = Operand(base.name, base.kind, "read", axes, fixed, indexed)
-        return self.effects.load(operand, [self._resolve(done[at[a]]) for a in indexed])
+        operand = node.operand(self.shapes)
+        indices = [self._resolve(done[node.at[axis]]) for axis in operand.indexed]
+        return self.effects.load(operand, indices)

@@ -41,28 +41,11 @@ double cost_of(const Stage& stage, const Blocking& blocking, const StrideTable& 
 
 bool Shapes::lay_out(const Stage& stage, const Blocking& blocking, const StrideTable& table,
                      Launch& launch) const {
-  Dims left = 0;
-  for (Dims all = union_of(stage.kept) | union_of(stage.looped); all; all &= all - 1)
-    left |= sizes_[lowest(all)] == 1 ? 0 : bit(lowest(all));
+  Dims left = union_of(stage.kept) | union_of(stage.looped);
+  left &= ~of_size(left, 1);
   if (program::rank_of(left) + 2 + count(blocking.inner) > kMaxDims) return false;
 
-  // Adds the innermost of `own`, grown by whichever of `others` go on where it ends.
-  const auto add = [&](Dims own, Dims others) {
-    int first = kNone;
-    for (Dims rest = own & left; rest; rest &= rest - 1) {
-      if (first == kNone || !table.is_inside(first, lowest(rest))) first = lowest(rest);
-    }
-    table.append(launch, first == kNone ? 1 : sizes_[first], first);
-    if (first == kNone) return;
-    left &= ~bit(first);
-    for (Dims rest = others & left; rest;) {
-      const int dim = lowest(rest);
-      rest &= rest - 1;
-      if (!table.continues(launch, dim)) continue;
-      launch.size[launch.dims - 1] *= sizes_[dim];
-      left &= ~bit(dim), rest = others & left;
-    }
-  };
+  const auto add = [&](Dims own, Dims others) { take_dims(table, launch, left, own, others); };
   const Dims inner = union_of(blocking.inner), combined = blocking.combined;
   launch.dims = 0;
   for (const Dims own : {blocking.lanes, blocking.line})

@@ -65,7 +65,8 @@ class Runner : public Call {
     launch.rows = size_of(union_of(stage.kept));
     launch.length = size_of(union_of(stage.looped));
     if (launch.length == 0) services.selected(0);
-    if (launch.rows == 0 || (launch.length == 0 && !stage.reduces)) return;
+    const bool loops = count(stage.loops) > 0;
+    if (!loops && (launch.rows == 0 || (launch.length == 0 && !stage.reduces))) return;
     StrideTable table(total);
     tabulate(stage, tensors.data(), launch, table);
     launch.uniforms = stage.uniforms.begin();
@@ -77,7 +78,10 @@ class Runner : public Call {
       launch.small_integers &= magnitude < INT32_MAX || !runs_on_cpu();
     launch.stream = stream_;
     launch.host = &services;
-    const auto innermost = [&](Innermost& found) { find_innermost(stage, tensors.data(), found); };
+    const auto innermost = [&](Innermost& found) {
+      if (!stage.reads_strides) return find_innermost(stage, tensors.data(), found);
+      found = {};
+    };
     const auto ask = [&](const std::string& what) { ask_python(binding_, back_end_ + what); };
     if (count(stage.blockings) && runs_on_cpu() && instance_settings.enabled) {
       Innermost lanes;
@@ -92,7 +96,8 @@ class Runner : public Call {
         }
       }
     }
-    lay_out(stage, table, launch);
+    if (!loops) lay_out(stage, table, launch);
+    if (loops && !lay_out_loop(stage, table, launch)) return;
     kernels_->choose(stage.number, launch, innermost, ask)(launch);
     // The caching allocator hands freed GPU memory only to later work on the same stream.
     if (!emulator_) scratch_.clear();

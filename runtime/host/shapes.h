@@ -117,10 +117,16 @@ class Shapes : public program::Call {
   // none does.
   bool lay_out_blocked(const Stage& stage, const Tensor* const* tensors, const StrideTable& table,
                        Launch& launch, Innermost& found) const;
+  // The same for a loop along an axis. False if it has nothing to write.
+  bool lay_out_loop(const Stage& stage, const StrideTable& table, Launch& launch) const;
   void find_innermost(const Stage& stage, const Tensor* const* tensors, Innermost& found) const;
 
  private:
   void require_room(int dims) const;
+  Dims of_size(Dims dims, int64_t size) const;
+  // Gives the launch the innermost of `own`, grown by whichever of `others` go on where it ends.
+  // Only those in `left` count, and they leave it.
+  void take_dims(const StrideTable& table, Launch& launch, Dims& left, Dims own, Dims others) const;
   bool lay_out(const Stage& stage, const Blocking& blocking, const StrideTable& table,
                Launch& launch) const;
 

@@ -93,4 +93,59 @@ void Shapes::lay_out(const Stage& stage, const StrideTable& table, Launch& launc
   add_side(stage.looped, launch.length);
 }
 
+Dims Shapes::of_size(Dims dims, int64_t size) const {
+  Dims found = 0;
+  for (; dims; dims &= dims - 1) found |= sizes_[lowest(dims)] == size ? bit(lowest(dims)) : 0;
+  return found;
+}
+
+void Shapes::take_dims(const StrideTable& table, Launch& launch, Dims& left, Dims own,
+                       Dims others) const {
+  int first = kNone;
+  for (Dims rest = own & left; rest; rest &= rest - 1) {
+    if (first == kNone || !table.is_inside(first, lowest(rest))) first = lowest(rest);
+  }
+  table.append(launch, first == kNone ? 1 : sizes_[first], first);
+  if (first == kNone) return;
+  left &= ~bit(first);
+  for (Dims rest = others & left; rest;) {
+    const int dim = lowest(rest);
+    rest &= rest - 1;
+    if (!table.continues(launch, dim)) continue;
+    launch.size[launch.dims - 1] *= sizes_[dim];
+    left &= ~bit(dim), rest = others & left;
+  }
+}
+
+bool Shapes::lay_out_loop(const Stage& stage, const StrideTable& table, Launch& launch) const {
+  // Without rows, one stands in for them, in case some result lacks their axis.
+  const Dims kept = union_of(stage.kept), empty = of_size(kept, 0);
+  bool writes = false;
+  for (int n = 0; n < launch.operand_count; ++n) {
+    Operand& operand = launch.operands[n];
+    const Dims own = union_of(item(stage.operands, n).axes);
+    operand.present &= !of_size(own, 0);
+    writes |=
+        operand.present && (operand.access == Access::Write || operand.access == Access::Scatter);
+  }
+  if (!writes) return false;
+  Dims left = (kept | union_of(stage.looped)) & ~empty;
+  left &= ~of_size(left, 1);
+  const Dims combined = stage.combined, lanes = item(stage.loops, 0);
+  launch.dims = 0;
+  take_dims(table, launch, left, lanes, kept & (lanes & combined ? combined : ~combined));
+  launch.ends[0] = launch.dims;
+  for (int loop = 1; loop < count(stage.loops); ++loop) {
+    const Dims own = item(stage.loops, loop);
+    do take_dims(table, launch, left, own, own);
+    while (left & own);
+    launch.ends[loop] = launch.dims;
+  }
+  while (left & combined) take_dims(table, launch, left, combined, combined);
+  launch.kept_dims = launch.dims;
+  do take_dims(table, launch, left, left, left);
+  while (left);
+  return true;
+}
+
 }  // namespace opmill::host

@@ -166,6 +166,37 @@ class Frame:
         ranked = [indexing.with_rank(item, -dim) for item in items]
         return torch.cat(indexing.broadcast(ranked), dim)
 
+    def steps(self, axis: str, *values: Tensor, reverse: bool = False) -> list[Any]:
+        """For each step along `axis`, a tuple of the values there."""
+        dim, count = self.dim(axis), self.size(axis)
+        slices = [
+            self.spread(value, axis).unsqueeze(dim).unbind(dim - 1) for value in values
+        ]
+        order = range(count - 1, -1, -1) if reverse else range(count)
+        return [tuple([each[step] for each in slices]) for step in order]
+
+    def history(
+        self,
+        states: Sequence[Sequence[Tensor]],
+        number: int,
+        axis: str,
+        after: bool = False,
+        reverse: bool = False,
+    ) -> Tensor:
+        """A carried value before, or after, each step. `states` start before the first."""
+        values = [state[number] for state in states]
+        whole = self.stack(values[::-1] if reverse else values, axis)
+        return whole.narrow(self.dim(axis), int(after != reverse), len(states) - 1)
+
+    def ranking(self, keys: Tensor, axis: str, into: str, descending: bool) -> Tensor:
+        dim, other = self.dim(axis), self.dim(into)
+        keys = indexing.with_rank(keys.detach(), -other)
+        order = torch.argsort(keys, dim=dim, stable=True, descending=descending)
+        return order.narrow(dim, 0, self.size(into)).transpose(dim, other)
+
+    def search(self, ordered: Tensor, axis: str, x: Tensor, right: bool) -> Tensor:
+        return indexing.search(ordered.detach(), self.dim(axis), x.detach(), right)
+
     def result(self, place: int, value: Tensor, copy: bool = False) -> Tensor:
         """`copy` says that `value` may be an argument's memory, or another result's."""
         call, type = self.call, self.call.path.results[place]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .symbolic import surely
+from .symbolic import product, surely
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
@@ -113,3 +113,23 @@ def scatter(
         for d in range(-rank, 0)
     ]
     return x.new_zeros(shape).index_put(tuple(indices), x, accumulate=True)
+
+
+def search(ordered: Tensor, dim: int, x: Tensor, right: bool) -> Tensor:
+    """`torch.searchsorted` along `dim`, with the other dimensions broadcast."""
+    rank = max(ordered.dim(), x.dim())
+    rows = with_rank(ordered, rank).unsqueeze(-1).transpose(dim - 1, -1)
+    x = with_rank(x, rank)
+    shape = broadcast([rows.new_empty(rows.shape[:-1]), x])[0].shape
+    # The dimensions that all rows share go last, as the values to look for in one row.
+    own = [d for d in range(rank) if not surely(rows.shape[d] == 1)]
+    order = own + [d for d in range(rank) if d not in own]
+    sizes = [shape[d] for d in order]
+    wanted = (
+        x.expand(shape)
+        .permute(order)
+        .reshape([*sizes[: len(own)], product(sizes[len(own) :])])
+    )
+    rows = rows.reshape([*sizes[: len(own)], rows.shape[-1]])
+    found = torch.searchsorted(rows.contiguous(), wanted.contiguous(), right=right)
+    return found.reshape(sizes).permute([order.index(d) for d in range(rank)])

@@ -28,7 +28,7 @@ def _over(
     return function(x, dim=dims, keepdim=True, **given)
 
 
-def _along_one(
+def along_one(
     function: Callable[[Tensor, int], Tensor],
     x: Tensor,
     dims: Dims,
@@ -63,7 +63,7 @@ def all(x: Tensor, dims: Dims) -> Tensor:
 
 
 def prod(x: Tensor, dims: Dims) -> Tensor:
-    return _along_one(lambda x, dim: torch.prod(x, dim, keepdim=True), x, dims)
+    return along_one(lambda x, dim: torch.prod(x, dim, keepdim=True), x, dims)
 
 
 def var(x: Tensor, dims: Dims, correction: Any) -> Tensor:
@@ -96,7 +96,7 @@ def amax(x: Tensor, dims: Dims, detached: bool = False) -> Tensor:
         return sum(x, dims) - math.inf
     if detached:
         return _over(torch.amax, x, dims)
-    return _along_one(lambda x, dim: torch.max(x, dim, keepdim=True)[0], x, dims)
+    return along_one(lambda x, dim: torch.max(x, dim, keepdim=True)[0], x, dims)
 
 
 def amin(x: Tensor, dims: Dims, detached: bool = False) -> Tensor:
@@ -104,20 +104,20 @@ def amin(x: Tensor, dims: Dims, detached: bool = False) -> Tensor:
         return sum(x, dims) + math.inf
     if detached:
         return _over(torch.amin, x, dims)
-    return _along_one(lambda x, dim: torch.min(x, dim, keepdim=True)[0], x, dims)
+    return along_one(lambda x, dim: torch.min(x, dim, keepdim=True)[0], x, dims)
 
 
 def argmax(x: Tensor, dims: Dims) -> Tensor:
     """Only a gradient asks for the extreme of nothing, and then does not use it."""
     if _is_empty(x, dims):
         return sum(x, dims).long()
-    return _along_one(lambda x, dim: torch.argmax(x, dim, keepdim=True), x, dims)
+    return along_one(lambda x, dim: torch.argmax(x, dim, keepdim=True), x, dims)
 
 
 def argmin(x: Tensor, dims: Dims) -> Tensor:
     if _is_empty(x, dims):
         return sum(x, dims).long()
-    return _along_one(lambda x, dim: torch.argmin(x, dim, keepdim=True), x, dims)
+    return along_one(lambda x, dim: torch.argmin(x, dim, keepdim=True), x, dims)
 
 
 def logsumexp(x: Tensor, dims: Dims, exact: bool) -> Tensor:
@@ -129,21 +129,8 @@ def logsumexp(x: Tensor, dims: Dims, exact: bool) -> Tensor:
 
 
 def softmax(x: Tensor, dims: Dims) -> Tensor:
-    return _along_one(torch.softmax, x, dims, keeps=True)
+    return along_one(torch.softmax, x, dims, keeps=True)
 
 
 def log_softmax(x: Tensor, dims: Dims) -> Tensor:
-    return _along_one(torch.log_softmax, x, dims, keeps=True)
-
-
-def cumsum(
-    x: Tensor, dims: Dims, reverse: bool = False, exclusive: bool = False
-) -> Tensor:
-    def along(x: Tensor, dim: int) -> Tensor:
-        x = x.flip(dim) if reverse else x
-        if exclusive:
-            nothing = torch.zeros_like(x.sum(dim, keepdim=True))
-            x = torch.cat([nothing, x], dim).narrow(dim, 0, x.shape[dim])
-        return x.cumsum(dim).flip(dim) if reverse else x.cumsum(dim)
-
-    return _along_one(along, x, dims, keeps=True)
+    return along_one(torch.log_softmax, x, dims, keeps=True)

@@ -35,6 +35,8 @@ class Hints(NamedTuple):
     dispatch: tuple[str, ...] = ()
     # Whether a stage adds with atomics on CUDA.
     scatters: bool = False
+    # The axes along which the formula, in torch, is a Python loop.
+    stepped: tuple[str, ...] = ()
     # The generated CUDA kernels, but for the fused ones.
     kernels: tuple[str, ...] = ()
 

@@ -61,6 +61,8 @@ class Noise(TorchDispatchMode):
         self.random = random.Random(seed // 2)
         # Runs come in mirrored pairs, so both sides of a step are seen early.
         self.sign = 1 if seed % 2 else -1
+        # Half of the runs flush subnormal numbers, and a quarter keep them exact.
+        self.underflows_gradually = seed % 4 == 2
         self.seen: set[str] = set()
         self.overflowed = False
 
@@ -140,6 +142,8 @@ class Noise(TorchDispatchMode):
         limits, size = torch.finfo(self.dtype), x.abs()
         if self.sign > 0:
             x.masked_fill_(size < limits.tiny, 0)
+        elif self.underflows_gradually:
+            x.copy_(torch.where(size < limits.tiny, x.to(self.dtype), x))
         if self.overflows and x.numel() and not size.max() <= limits.max:
             self.overflowed |= bool(((size > limits.max) & size.isfinite()).any())
             x.mul_(torch.where(size > limits.max, math.inf, 1.0))

@@ -25,6 +25,8 @@ from .samples import NoSample, draw, moved, random_values
 from .shapes import Case
 from .subject import Arguments, Subject
 
+# Torch takes a millisecond for each step of a loop, and the noisy runs far more.
+_MOST_STEPS = 300
 # On longer axes a `reference` runs only if it is cheap.
 _LONGEST = 1025
 
@@ -78,6 +80,12 @@ class Trial:
 
     @cached_property
     def has_oracle(self) -> bool:
+        steps = max(map(self.call.size, self.subject.hints.stepped), default=0)
+        if self.case.limit is not None and steps > _MOST_STEPS:
+            self.backend.gaps.add(
+                f"its values past {_MOST_STEPS} steps, where the formula costs too much"
+            )
+            return False
         if self.subject.formula and not self.by_reference:
             return True
         if self.subject.hints.reference is None:
@@ -228,6 +236,11 @@ class Trial:
             except (StopIteration, _OtherShape):
                 return
             values = outcome.labelled(self.subject)
+            if overflowed and self.subject.hints.stepped:
+                # A growing state passes every size, so the order of a gradient's
+                # factors decides at which step that overflows.
+                for label in set(map(gradient_label, outcome.gradients)) & {*failing}:
+                    comparisons[label].allow(~comparisons[label].found.isfinite())
             for label in failing:
                 comparison, value = comparisons[label], values.get(label)
                 if value is None or value.shape != comparison.truth.shape:

@@ -16,6 +16,13 @@ OPS = """
     result: float[S=rows, D]
   compute: scatter_sum(values * weight, S, row)
 
+- func: add_beside(Tensor values, Tensor row, Tensor other) -> (Tensor total, Tensor twice)
+  tensors:
+    values: float[N]
+    row: index[N]
+    other: float[S]
+  compute: scatter_sum(values, S, row), 2 * other
+
 - func: take_elements(Tensor table, Tensor row) -> Tensor
   tensors:
     table: float[S, D]
@@ -105,3 +112,10 @@ def test_a_label_matches_one_position_and_ties_go_to_the_first(ops, draw, width)
     assert torch.equal(others, (x.double() * kept).sum(1).to(x.dtype))
     assert torch.equal(largest, x.amax(1))
     assert torch.equal(place, x.argmax(1))
+
+
+def test_a_scatters_result_survives_a_second_result_of_its_shape(ops):
+    total, twice = ops.add_beside(
+        torch.ones(4), torch.tensor([0, 2, 2, 1]), torch.ones(3)
+    )
+    assert (total.tolist(), twice.tolist()) == ([1, 1, 2], [2, 2, 2])

@@ -24,7 +24,7 @@ from codegen.ir.nodes import (
     TextIs,
     Where,
 )
-from runtime.ops import reductions
+from runtime.ops import reductions, scans
 from runtime.ops.frame import Frame
 from runtime.ops.gradient_frame import GradientFrame
 from runtime.ops.indexing import with_rank
@@ -177,7 +177,7 @@ class _StageRun:
         for effect in (effect for effect in effects if effect.action == "scan"):
             value = self.frame.spread(self._value(effect.values[0], done), *space)
             dims = self.frame.dims(*self.stage.looped)
-            before = reductions.cumsum(value, dims, self.stage.reverse, exclusive=True)
+            before = scans.cumsum(value, dims, self.stage.reverse, exclusive=True)
             self.slots[effect.target] = {"total": before}
         pending = [
             (effect, [self._value(value, done) for value in effect.values])

@@ -16,7 +16,7 @@ FORMULAS = [
     ("max(x, 0)", "max", "`maximum(a, b)`"),
     ("torch.exp(x)", "torch.exp", "as `exp(x)`"),
     ("x.sum(D)", "x.sum", "by their name alone"),
-    ("x.cumprod(0)", "x.cumprod", "`dispatch`"),
+    ("x.argsort(0)", "x.argsort", "sort(x, axis)"),
     ("cumsum(x, (N, D))", "(N, D)", "one axis"),
     ("cumsum(x, N, D)", "D", "one axis"),
     ("cumsum(x)", "cumsum(x)", "`dim` is missing"),
@@ -82,7 +82,7 @@ FORMULAS = [
     ("if False:;    x = nope;return x", "nope", "unknown name"),
     ("return x;y = 1", "y = 1", "never reached"),
     ("exp(x);return x", "exp(x)", "not used"),
-    ("for k in range(3):;    x = x + k;x", "for k in range(3):", "reduce over"),
+    ("while n:;    x = x + n;x", "while n:", "a known length"),
     ("def f(x):;    return x", "def f(x):", "body alone"),
     ("assert n > 0;x", "assert n > 0", "`checks`"),
     ("x[...] = 1;x", "x", "`Tensor(a!) x`"),
@@ -148,7 +148,7 @@ def test_every_mistake_of_an_op_is_found_and_none_that_follows_from_another():
             w = x ^ 2
         else:
             w = x * b
-        return z + w + sum(weight, N) + cumprod(xx)
+        return z + w + sum(weight, N) + argsort(xx)
         """
     keys = """
         checks: [epz > 0, x > 0]
@@ -157,7 +157,7 @@ def test_every_mistake_of_an_op_is_found_and_none_that_follows_from_another():
           weight: x
         """
     assert marks(op(compute, keys)) == [
-        *("wieght", "bais", "falg", "x ^ 2", "N", "cumprod", "xx"),
+        *("wieght", "bais", "falg", "x ^ 2", "N", "argsort", "xx"),
         *("epz", "x > 0", "gard", "x"),
     ]
 

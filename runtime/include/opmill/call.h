@@ -146,12 +146,18 @@ struct Stage {
   bool in_order = false;
   // Whether it loops over one named axis, which is last in every pattern that holds it.
   bool loops_last_axis = false;
+  // Whether its kernels take all strides from the launch, as those of a loop and a sort do.
+  bool reads_strides = false;
   List<Use> operands = {};
   List<Uniform> uniforms = {};
   List<Site> sites = {};
   List<Blocking> blockings = {};
   // Bounds on the magnitudes of the integers that its CPU kernels would keep in 32 bits.
   List<double> magnitudes = {};
+  // For a loop along an axis: its loops, as opmill/loop.h numbers them, and the kept axes whose
+  // rows add to the same elements.
+  List<Dims> loops = {};
+  Dims combined = 0;
 };
 
 constexpr uint64_t only_path(int index) { return uint64_t(1) << index; }

@@ -46,6 +46,13 @@ struct Key {
   OperandKey operands[kMaxKeyedOperands] = {};
 };
 
+// Stands for a dtype that is only known at run time.
+constexpr Dtype kAnyDtype = Dtype(255);
+
+template <class Instance, int kOperand>
+constexpr Dtype kOperandDtype =
+    Instance::key.general ? kAnyDtype : Instance::key.operands[kOperand % kMaxKeyedOperands].dtype;
+
 template <bool kWide>
 struct General {
   static constexpr Key key = {true, kWide};

@@ -84,11 +84,15 @@ class Host {
 // A blocked kernel gets its lanes' dimension, its lines' and its inner ones first. Of the outer
 // ones that follow, those before `kept_dims` add to the same elements.
 //
-// `rows` is never 0. `length` is 0 only in a stage that reduces.
+// A loop gets the dimensions of each of its loops first, and its outer ones in the same way.
+//
+// Otherwise `rows` is never 0, and `length` is 0 only in a stage that reduces.
 struct Launch {
   int kept_dims;
   int dims;
   int64_t size[kMaxDims];
+  // For a loop: where the dimensions of each of its loops end.
+  uint8_t ends[kMaxDims];
   int64_t rows;
   int64_t length;
   // In an instance it equals the key's.

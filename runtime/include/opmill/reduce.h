@@ -60,4 +60,21 @@ OPMILL_INLINE auto serial(int64_t count, Term term) {
   return total.result();
 }
 
+// How many of `count` positions are below(position), if those come first. It tries the positions
+// that torch.searchsorted does, so the two also agree where they do not.
+template <class Integers, class Below>
+OPMILL_INLINE Integers bisect(int64_t count, Below below) {
+  const Integers one = Integers(int64_t(1));
+  Integers low = Integers(int64_t(0)), high = Integers(count);
+  for (int64_t left = count; left > 0; left /= 2) {
+    const Integers middle = low + math::bitwise_right_shift(high - low, one);
+    const auto is_open = low < high;
+    const auto rises =
+        math::logical_and(is_open, below(math::minimum(middle, Integers(count - 1))));
+    low = math::where(rises, middle + one, low);
+    high = math::where(rises, high, middle);
+  }
+  return low;
+}
+
 }  // namespace opmill

@@ -47,9 +47,6 @@ struct Schedule {
   bool interchanged = false;
 };
 
-// Stands for a dtype that is only known at run time.
-constexpr Dtype kAnyDtype = Dtype(255);
-
 // What is known of one operand.
 struct Format {
   Dtype dtype = kAnyDtype;

@@ -145,11 +145,11 @@ struct TileLines {
   OPMILL_INLINE Line operator[](int64_t line) const {
     if (!lanes_inside) {
       const bool is_whole = line < whole;
-      return {line, cross, is_whole && !masks_all ? cross : 0, is_whole ? kLanes : tail,
-              line, step,  across_rows};
+      return {line, cross,      is_whole && !masks_all ? cross : 0, is_whole ? kLanes : tail, line,
+              step, across_rows};
     }
-    return {line,        whole + (tail > 0),        whole,
-            tail,        steps_per_line ? 0 : line, step + line * steps_per_line,
+    return {line,       whole + (tail > 0),        whole,
+            tail,       steps_per_line ? 0 : line, step + line * steps_per_line,
             across_rows};
   }
 };

@@ -78,4 +78,16 @@ constexpr int64_t kLargestCopies = 2 << 20;
 // With this many tiles each, it does not matter if threads have unequal numbers.
 constexpr int64_t kTilesPerThread = 8;
 
+// A loop's tile has at most this many vectors, and fewer until what a step uses fits L1.
+constexpr int64_t kLoopVectors = 32;
+constexpr int64_t kLoopStateBytes = 32 << 10;
+constexpr int64_t kFewSteps = 3;
+// Its stretches have at most this many steps, and fewer until their buffers take this much.
+constexpr int64_t kLongestStretch = 64;
+constexpr int64_t kStretchBytes = 64 << 10;
+// The parts of its sums across rows, where the number of rows and threads may not decide.
+constexpr int64_t kFixedParts = 8;
+// So few items are sorted by comparing all pairs.
+constexpr int64_t kLongestCounted = 96;
+
 }  // namespace opmill::cpu::tuning

@@ -48,13 +48,13 @@ class Scan {
   OPMILL_DEVICE const Fold& operator[](int k) const { return before_[k]; }
 
   // Scans the thread's own pack.
-  template <class V>
-  OPMILL_DEVICE void add(const V (&terms)[Tile::kWidth]) {
+  template <class... V>
+  OPMILL_DEVICE void add(const V (&... inputs)[Tile::kWidth]) {
 #pragma unroll
     for (int n = 0; n < Tile::kWidth; ++n) {
       const int k = Tile::kReverse ? Tile::kWidth - 1 - n : n;
       before_[k] = pack_[k];
-      pack_[k].add(terms[k]);
+      pack_[k].add(inputs[k]...);
     }
   }
 

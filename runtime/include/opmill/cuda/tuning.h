@@ -58,4 +58,22 @@ constexpr int kLongestInCluster = 262144;
 // A select has at most this many blocks, and a counter for each.
 constexpr int kSelectParts = 2048;
 
+// The largest block of a loop, and the elements of a row's state that each thread should have.
+constexpr int kLoopThreads = 256;
+constexpr int64_t kElementsPerMember = 4;
+// The bytes that a thread may need to exchange a fold there.
+constexpr int kLargestLoopFold = 16;
+// The steps of a stretch. A tile gives up rows before it goes below the second.
+constexpr int64_t kLongestStretch = 32;
+constexpr int64_t kShortestStretch = 4;
+// The parts of its sums across rows, where the number of rows may not decide.
+constexpr int64_t kFixedParts = 32;
+// Its blocks' checkpoints may take this much, or twice its largest operand.
+constexpr int64_t kLoopScratchBytes = 64 << 20;
+
+// A sort's block, the longest run that one sorts, and the items of a lane where a warp picks.
+constexpr int kSortThreads = 256;
+constexpr int kLongestRun = 2048;
+constexpr int kPickedPerLane = 8;
+
 }  // namespace opmill::cuda::tuning
