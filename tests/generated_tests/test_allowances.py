@@ -74,6 +74,21 @@ def test_where_the_formula_overflows_a_gradient_may_too_but_not_be_another_numbe
         verify(subject, x, kernel(0.5))
 
 
+def test_a_loop_may_lose_any_gradient_to_an_overflow_and_to_nothing_else(op):
+    subject = op("squash", backward=(), stepped=("...",))
+
+    def kernel(value):
+        def change(gradient):
+            return gradient.index_fill(0, torch.tensor(1), value)
+
+        return lambda x: subject.package.squash(with_gradient(x, change))
+
+    verify(subject, torch.tensor([-100.0, 1.0]), kernel(math.inf))
+    for first, value in ((-100.0, 0.5), (-1.0, math.inf)):
+        with pytest.raises(AssertionError, match="gradient of x: 1 of 2"):
+            verify(subject, torch.tensor([first, 1.0]), kernel(value))
+
+
 @pytest.mark.parametrize("backward", [(), ("x",)], ids=["derived", "by formula"])
 def test_a_nan_may_not_spread_to_gradients_that_do_not_depend_on_it(
     op, backward, monkeypatch
