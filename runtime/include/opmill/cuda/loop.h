@@ -102,7 +102,7 @@ template <int kBuffers, int kOperands>
 struct LoopArguments {
   loop::Plan<kBuffers> plan;
   // Powers of two, by their exponents.
-  int row_bits, member_bits;
+  int row_bits, member_bits, stretch_bits;
   // Where the buffers start in shared memory, or -1 if they are in `scratch` with the rest.
   int shared_offset;
   char* scratch;
@@ -145,7 +145,8 @@ class LoopTile : public loop::Walk<Stage> {
                                    : dynamic_shared<char>() + own.shared_offset,
              far(own), blockIdx.x, own.plan.separate * own.plan.parts, gridDim.x),
         row_bits_(own.row_bits),
-        member_bits_(kLoops == 2 ? 0 : own.member_bits) {}
+        member_bits_(kLoops == 2 ? 0 : own.member_bits),
+        stretch_bits_(own.stretch_bits) {}
 
   OPMILL_DEVICE bool next() {
     __syncthreads();
@@ -234,8 +235,7 @@ class LoopTile : public loop::Walk<Stage> {
     const int64_t first = this->offset(operand, repeats) + this->first_time() * later;
     if (!B::kIsInput && (!operand.present || (B::kRole == Role::Write && repeats))) return;
     const int64_t rows = B::kHasLanes && (B::kIsInput || apart != 0) ? this->rows_ : 1;
-    const int64_t steps = B::kInTime ? this->end_ - this->begin_ : 1,
-                  pitch = B::kHasLanes ? plan_.sizes.pitch : 1;
+    const int64_t steps = B::kInTime ? this->end_ - this->begin_ : 1;
     int64_t inner = 1;
 #pragma unroll
     for (int own = loop::kTime + 1; own < kLoops; ++own)
@@ -243,6 +243,21 @@ class LoopTile : public loop::Walk<Stage> {
     const bool along_time =
         B::kInTime && (later == 1 || (later != 0 && later < apart && inner == 1));
     T* const dense = reinterpret_cast<T*>(this->near_ + plan_.offsets[kNumber]);
+    constexpr bool kIsMoved = B::kRole == Role::Read || B::kRole == Role::Write;
+    if constexpr (kIsMoved && B::kInTime && B::kHasLanes && B::kAxes >> 2 == 0) {
+      copy_plane<kNumber>(dense, first, rows, steps, along_time);
+    } else {
+      copy_items<kNumber>(dense, first, rows, steps, inner, along_time);
+    }
+  }
+
+  template <int kNumber, class T>
+  OPMILL_DEVICE void copy_items(T* dense, int64_t first, int64_t rows, int64_t steps, int64_t inner,
+                                bool along_time) const {
+    using B = Own<kNumber>;
+    const Operand& operand = this->operands_[B::kOperand];
+    const int64_t apart = operand.stride[0], later = B::kInTime ? operand.stride[loop::kTime] : 0;
+    const int64_t pitch = B::kHasLanes ? plan_.sizes.pitch : 1;
 #pragma unroll 2
     for (int64_t item : Strided{threadIdx.x, rows * steps * inner, blockDim.x}) {
       int64_t step = along_time ? take_digit(item, steps) : 0;
@@ -272,7 +287,49 @@ class LoopTile : public loop::Walk<Stage> {
     }
   }
 
-  const int row_bits_, member_bits_;
+  // A buffer of steps and rows alone. A thread keeps to one row or one step, so it never divides,
+  // and it starts several loads before it waits for any.
+  template <int kNumber, class T>
+  OPMILL_DEVICE void copy_plane(T* dense, int64_t offset, int rows, int steps,
+                                bool along_time) const {
+    using B = Own<kNumber>;
+    constexpr Dtype kDtype = kOperandDtype<Instance, B::kOperand>;
+    constexpr int kBatch = kDtype == kAnyDtype ? 1 : tuning::kLoopLoads;
+    const Operand& operand = this->operands_[B::kOperand];
+    const int bits = along_time ? stretch_bits_ : row_bits_, pitch = plan_.sizes.pitch;
+    const int kept = threadIdx.x & ((1 << bits) - 1), first = threadIdx.x >> bits;
+    const int row = along_time ? first : kept, step = along_time ? kept : first;
+    if (row >= rows || step >= steps) return;
+    const int turn_bits = row_bits_ + member_bits_ - bits;
+    int left = (((along_time ? rows : steps) - first - 1) >> turn_bits) + 1;
+    const int dense_step = (along_time ? 1 : pitch) << turn_bits;
+    const int64_t offset_step = operand.stride[along_time ? 0 : loop::kTime] << turn_bits;
+    dense += step * pitch + row;
+    offset += row * operand.stride[0] + step * operand.stride[loop::kTime];
+    const auto copy_batch = [&](auto count) {
+      T values[count.value];
+#pragma unroll
+      for (int n = 0; n < count.value; ++n) {
+        values[n] = B::kIsInput ? load_at<T, kDtype>(operand, offset + n * offset_step)
+                                : dense[n * dense_step];
+      }
+#pragma unroll
+      for (int n = 0; n < count.value; ++n) {
+        if constexpr (B::kIsInput) {
+          dense[n * dense_step] = values[n];
+        } else {
+          store_at<kDtype>(operand, offset + n * offset_step, values[n]);
+        }
+      }
+      dense += count.value * dense_step, offset += count.value * offset_step, left -= count.value;
+    };
+#pragma unroll 1
+    while (left >= kBatch) copy_batch(loop::Number<kBatch>());
+#pragma unroll 1
+    while (kBatch > 1 && left > 0) copy_batch(loop::Number<1>());
+  }
+
+  const int row_bits_, member_bits_, stretch_bits_;
 };
 
 // With no `parts` it clears `sums`. Else it adds those, which lie `apart`, in a fixed order.
@@ -335,10 +392,11 @@ OPMILL_HOST void launch_loop(const char* name,
                              const Launch& launch, Uniforms... uniforms) {
   using Real = typename Tile::Real;
   constexpr auto kShape = Tile::Shape::kShape;
-  typename Tile::Arguments own = {{launch, kShape.loops}, 0, 0, 0, nullptr, 0, {}};
+  typename Tile::Arguments own = {{launch, kShape.loops}, 0, 0, 0, 0, nullptr, 0, {}};
   __builtin_memcpy(own.operands, launch.operands, sizeof own.operands);
   auto& plan = own.plan;
   const int64_t shared_bytes = shape_block<Tile>(own, launch);
+  own.stretch_bits = ceil_log2(plan.stretch);
   plan.count(kShape);
   plan.measure_copies(kShape, launch);
   int64_t largest = 0;

@@ -66,6 +66,8 @@ constexpr int kLargestLoopFold = 16;
 // The steps of a stretch. A tile gives up rows before it goes below the second.
 constexpr int64_t kLongestStretch = 32;
 constexpr int64_t kShortestStretch = 4;
+// The loads that a thread of a loop has in flight.
+constexpr int kLoopLoads = 16;
 // The parts of its sums across rows, where the number of rows may not decide.
 constexpr int64_t kFixedParts = 32;
 // Its blocks' checkpoints may take this much, or twice its largest operand.
