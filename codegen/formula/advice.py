@@ -18,6 +18,7 @@ PRECEDENCE = (
     "`&`, `|` and `^` bind more tightly than a comparison; write each comparison in "
     "parentheses, as `(i >= 0) & (i < k)`"
 )
+SEVERAL = "name each of several values, as `values, ids = sort(x, A)`"
 TOO_LARGE = (
     "this does not fit a signed 64-bit integer; write a float, as `2.0 ** 70`, "
     "or a pattern of bits in hexadecimal"
@@ -42,6 +43,7 @@ _FUNCTIONS = {
     "zeros ones full zeros_like ones_like full_like tensor": "write the number itself",
     "view reshape flatten permute transpose squeeze unsqueeze expand": _BY_NAME,
     "argsort": "`_, positions = sort(x, axis)` gives the positions",
+    "median quantile kthvalue": "`sort` the axis, and `gather` a position of it",
     "rand randn rand_like randn_like dropout bernoulli": (
         "formulas draw no random numbers; pass a tensor of them as an argument"
     ),
@@ -102,11 +104,13 @@ def for_expression(expression: ast.expr) -> str:
             return f"constants go by their name alone: `{name}`"
         case ast.Attribute(attr="T" | "mT"):
             return f"there is no transpose: {_BY_NAME}"
+        case ast.Attribute(attr="values" | "indices"):
+            return SEVERAL
         case ast.Attribute():
             return (
                 "values have no attributes: call functions by name, as `exp(x)`, "
                 "and use an axis's name for its size"
             )
         case ast.ListComp() | ast.GeneratorExp():
-            return "formulas have no loops; reduce over an axis, as `sum(x, D)`"
+            return "reduce over an axis, as `sum(x, D)`, or step along it with `for t in D:`"
     return "a formula cannot hold this kind of expression"

@@ -65,7 +65,7 @@ _NOT_NUMBERS: dict[type, str] = {
     DimList: "an `int[]` argument can only stand for axes, as in `sum(x, dims)`",
     Selection: "`x[mask]` can only be a result; apply the formula to `x` first",
     Empty: "`empty()` can only be a result",
-    tuple: "expected one value, not several",
+    tuple: f"expected one value, not several; {advice.SEVERAL}",
 }
 
 T = TypeVar("T")
@@ -399,6 +399,8 @@ class Evaluator:
 
     def _selection(self, subscript: ast.Subscript) -> Selection:
         hint = "brackets take a mask; use `gather` or `unbind` to pick positions"
+        if loop := self.scope.loop:
+            hint += f", and `[{loop.counter}]` alone for this step"
         if isinstance(subscript.value, ast.Attribute):
             raise self.error(subscript.value, advice.for_expression(subscript.value))
         if isinstance(subscript.slice, ast.Tuple | ast.Slice | ast.Constant):

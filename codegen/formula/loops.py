@@ -149,7 +149,29 @@ def run_loop(evaluator: Evaluator, loop: ast.For, run_block: RunBlock) -> None:
         scope.repeats = outer
         return
     scope.passes += 1
-    _Loop(evaluator, loop, Stepper(axis, counter, True), run_block).run(reverse)
+    stepper = Stepper(axis, counter, True)
+    _refuse_other_steps(evaluator, loop, stepper)
+    _Loop(evaluator, loop, stepper, run_block).run(reverse)
+
+
+def _refuse_other_steps(evaluator: Evaluator, loop: ast.For, stepper: Stepper) -> None:
+    """Beside `y[t] = ...`, any other read of `y` would miss the earlier steps' values."""
+    nodes = [node for statement in loop.body for node in ast.walk(statement)]
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    steps = [n for n in nodes if isinstance(n, ast.Subscript) and stepper.is_step(n)]
+    owners = (step.value for step in steps if isinstance(step.ctx, ast.Store))
+    made = {owner.id for owner in owners if isinstance(owner, ast.Name)}
+    made -= {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    dtypes = (node for node in nodes if isinstance(node, ast.Attribute))
+    harmless = {node.value for node in (*steps, *dtypes)}
+    for name in names:
+        if name.id in made and name not in harmless:
+            raise evaluator.error(
+                name,
+                f"the loop sets `{name.id}[{stepper.counter}]`, so it cannot read "
+                f"`{name.id}` at other steps; set a local before the loop, and keep "
+                "the last value in that",
+            )
 
 
 def _is_along_axis(evaluator: Evaluator, loop: ast.For) -> bool:

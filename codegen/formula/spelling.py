@@ -32,6 +32,8 @@ def unknown_names(
                 if name == "cast":
                     no_values.update(node.args[1:])
                     no_values.update(k.value for k in node.keywords if k.arg == "dtype")
+            case ast.Call(func=ast.Name() as function):
+                no_values.add(function)
             case ast.Attribute(value=owner) | ast.AnnAssign(annotation=owner):
                 no_values.add(owner)
             case ast.For():
