@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from codegen.emit.python_body import ATOM, Value
 from codegen.emit.python_scalars import with_plain_scalars
@@ -24,6 +25,18 @@ class PythonLoop(Sweep):
     inputs: tuple[Carried, ...]
     updates: tuple[Node, ...]
     args: tuple[Node, ...]
+
+    if TYPE_CHECKING:  # It would else take the fields in its base's order.
+
+        def __init__(
+            self,
+            axis: str,
+            reverse: bool,
+            variables: tuple[Carried, ...],
+            inputs: tuple[Carried, ...],
+            updates: tuple[Node, ...],
+            args: tuple[Node, ...],
+        ) -> None: ...
 
     @property
     def label(self) -> str:
@@ -91,8 +104,9 @@ def as_python_loop(sweep: Sweep, names: Names) -> PythonLoop:
 
     updates = rewrite(sweep.steps, rule, names, lambda node: not is_input(node))
     updates = with_plain_scalars(updates, names)
-    used = list(filter(open_nodes(updates).__contains__, inputs))
-    operands = (*sweep.starts, *map(inputs.__getitem__, used))
+    read = open_nodes(updates)
+    used = {own: given for own, given in inputs.items() if own in read}
+    operands = (*sweep.starts, *used.values())
     return PythonLoop(
         sweep.axis,
         sweep.reverse,

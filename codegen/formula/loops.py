@@ -162,8 +162,8 @@ def _refuse_other_steps(evaluator: Evaluator, loop: ast.For, stepper: Stepper) -
     owners = (step.value for step in steps if isinstance(step.ctx, ast.Store))
     made = {owner.id for owner in owners if isinstance(owner, ast.Name)}
     made -= {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    dtypes = (node for node in nodes if isinstance(node, ast.Attribute))
-    harmless = {node.value for node in (*steps, *dtypes)}
+    harmless = {step.value for step in steps}
+    harmless |= {node.value for node in nodes if isinstance(node, ast.Attribute)}
     for name in names:
         if name.id in made and name not in harmless:
             raise evaluator.error(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from codegen.ir.blocked_nodes import BlockedValue
 from codegen.ir.folds import Fold
 from codegen.ir.graph import NO_AXES, Axes, Node, axes_of, node_kind, walk
+from codegen.ir.loop_nodes import LoopValue
 from codegen.ir.nodes import Leaf
 from runtime.dtypes import Kind
 
@@ -136,7 +137,15 @@ class Recall(Node):
 
 
 KernelValue = (
-    Uniform | SlotValue | Load | Counter | Loop | Recall | Buffered | BlockedValue
+    Uniform
+    | SlotValue
+    | Load
+    | Counter
+    | Loop
+    | Recall
+    | Buffered
+    | BlockedValue
+    | LoopValue
 )
 
 

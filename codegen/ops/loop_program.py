@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from codegen.ir.graph import NO_AXES, Axes, Names, Node, node_kind
 from codegen.ir.structural import Flow, Produced, Space
-from codegen.ops.sweep import When
 from runtime.dtypes import Kind
 
 if TYPE_CHECKING:
@@ -17,33 +16,6 @@ if TYPE_CHECKING:
     from codegen.plan.effects import Effects
     from codegen.plan.grouping import Group
     from codegen.plan.model import Stage
-
-
-class _Placeholder(Node):
-    may_be_uniform = False
-    is_stored = True
-
-    def typing(self) -> tuple[Kind, Axes]:
-        return self.kind, self.axes
-
-
-@node_kind
-class Input(_Placeholder):
-    """That operand of the program's outcomes. It depends on none of its loops."""
-
-    number: int
-    kind: Kind
-    axes: Axes
-
-
-@node_kind
-class State(_Placeholder):
-    """`LoopProgram.variables[number]`."""
-
-    number: int
-    when: When
-    kind: Kind
-    axes: Axes
 
 
 class Variable(NamedTuple):

@@ -6,7 +6,7 @@ Its body is an ordinary graph that still has the axis, so a step reads `x[t]` as
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from codegen.emit.python_body import ATOM, Value
 from codegen.ir import build
@@ -21,14 +21,12 @@ from codegen.ir.graph import (
     rewrite,
     walk,
 )
+from codegen.ir.loop_nodes import When
 from codegen.ir.structural import Backpropagate, Component, Compound, Flow, Structural
 from runtime.dtypes import Kind
 
 if TYPE_CHECKING:
     from codegen.emit.python_tensors import TensorBody
-
-# A carried value before each step, after each step, or after the last one.
-When = Literal["before", "after", "last"]
 
 
 @node_kind

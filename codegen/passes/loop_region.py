@@ -8,14 +8,13 @@ from enum import IntEnum
 from codegen.ir.folds import SUM
 from codegen.ir.graph import Axes, Node, axes_of, rewrite, walk
 from codegen.ir.kernel_nodes import free_counters
+from codegen.ir.loop_nodes import Input, State
 from codegen.ir.structural import Structural
 from codegen.ops.access import Gather
 from codegen.ops.loop_program import (
-    Input,
     LoopProgram,
     Outcome,
     Output,
-    State,
     Variable,
 )
 from codegen.ops.reduce import Reduce, combined, identity_of, over_any

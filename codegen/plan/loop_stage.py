@@ -12,9 +12,10 @@ from codegen.ir.blocked_nodes import Read
 from codegen.ir.folds import Fold
 from codegen.ir.graph import NO_AXES, Axes, Names, Node, axes_of, find, rewrite, walk
 from codegen.ir.kernel_nodes import Buffered, Frame, Uniform, free_counters
+from codegen.ir.loop_nodes import Input, State
 from codegen.ir.nodes import Apply, Const, Position, Tensor
 from codegen.ops.access import Gather, rebuild_access
-from codegen.ops.loop_program import Input, LoopProgram, Outcome, Output, State
+from codegen.ops.loop_program import LoopProgram, Outcome, Output
 from codegen.ops.reduce import Reduce
 from codegen.passes.draft import Store
 from codegen.plan.loop_model import Assignment, Buffer, LoopKernel, Nest, Phase, Role
