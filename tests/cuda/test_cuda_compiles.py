@@ -59,6 +59,19 @@ def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
     assert sum("sweep_fixed_point" not in entry for entry in entries) == len(names)
 
 
+@pytest.mark.full
+@pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
+@pytest.mark.parametrize(
+    "name", ["selective_scan", "gated_delta", "topk_softmax", "top_p"]
+)
+def test_loops_and_sorts_compile_with_no_warning(name, tmp_path):
+    found = plan_file(read_file(ROOT / "examples" / "sequences.yaml"))
+    (text,) = cuda_files(next(p for p in found if p.op.name == name)).values()
+    (source := tmp_path / f"{name}.cu").write_text(text)
+    report = compile_cuda_report(source, "sm_90", ())
+    assert f"{name}_forward_" in report and "warning" not in report.lower()
+
+
 def half(*shape):
     return real(*shape, dtype=torch.bfloat16)
 

@@ -83,6 +83,28 @@ def any_sharding_gives_the_same(package, file, mesh):
             assert_close(found, expected, msg=lambda m, n=(name, dim): f"{n}: {m}")
 
 
+def loops_and_sorts_see_their_whole_axis(ops, mesh):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    def total_and_gradient(function, x):
+        total = sum((result * result).sum() for result in as_tuple(function(x)))
+        return total, torch.autograd.grad(total, x)[0]
+
+    x = (3 * torch.arange(48.0).cos()).view(6, 4, 2).requires_grad_()
+    for function, given, free in [
+        (ops.spike, x, {1, 2}),
+        (ops.sinkhorn, x, {0}),
+        (lambda x: ops.topk_softmax(x, None, 2)[0], x.flatten(1), {0}),
+    ]:
+        expected = total_and_gradient(function, given)
+        for dim in range(given.dim()):
+            parts = distribute_tensor(given.detach(), mesh, [Shard(dim)])
+            first = as_tuple(function(parts))[0]
+            assert (first.placements[0] == Shard(dim)) == (dim in free)
+            found = total_and_gradient(function, parts.requires_grad_())
+            assert_close([each.full_tensor() for each in found], expected)
+
+
 def a_scan_is_sharded_only_across_its_axis(along, mesh):
     from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -123,6 +145,8 @@ def main(rank, store, file=None):
         variants_write_in_place(ops, mesh)
         scans = codegen.load(ROOT / "tests" / "scans" / "scans.yaml")
         a_scan_is_sharded_only_across_its_axis(scans.along, mesh)
+        sequences = codegen.load(ROOT / "examples" / "sequences.yaml")
+        loops_and_sorts_see_their_whole_axis(sequences, mesh)
     dist.destroy_process_group()
 
 

@@ -88,7 +88,9 @@ struct Runs {
   }
 };
 
-template <class V, Dtype kDtype, class Key>
+// The dtype is a number here: nvcc cannot spell kAnyDtype, which has no name in the enum, in a
+// kernel's stub.
+template <class V, int kDtype, class Key>
 __global__ void __launch_bounds__(tuning::kSortThreads)
     pick_in_warps(const __grid_constant__ Sorting sorting) {
   const int lane = threadIdx.x % kWarp;
@@ -97,7 +99,7 @@ __global__ void __launch_bounds__(tuning::kSortThreads)
     Item<Key> items[tuning::kPickedPerLane];
 #pragma unroll
     for (int n = 0; n < tuning::kPickedPerLane; ++n)
-      items[n] = sorting.load<V, kDtype, Key>(first, n * kWarp + lane);
+      items[n] = sorting.load<V, Dtype(kDtype), Key>(first, n * kWarp + lane);
     Key found = 0;
     for (int place = 0; place < sorting.wanted(); ++place) {
       Item<Key> best = items[0];
@@ -119,7 +121,7 @@ __global__ void __launch_bounds__(tuning::kSortThreads)
 }
 
 // A block takes `count` items, of one run or several, through a bitonic network.
-template <class V, Dtype kDtype, class Key>
+template <class V, int kDtype, class Key>
 __global__ void __launch_bounds__(tuning::kSortThreads)
     sort_runs(const __grid_constant__ Sorting sorting, Runs<Key> runs, int count) {
   Item<Key>* const items = dynamic_shared<Item<Key>>();
@@ -129,9 +131,9 @@ __global__ void __launch_bounds__(tuning::kSortThreads)
     for (int n = threadIdx.x; n < count; n += blockDim.x) {
       int64_t row = first + n / span;
       const int64_t position = take_digit(row, runs.count) * span + n % span;
-      items[n] = row < sorting.rows
-                     ? sorting.load<V, kDtype, Key>(sorting.offset(sorting.from, row), position)
-                     : Item<Key>::none();
+      items[n] = row < sorting.rows ? sorting.load<V, Dtype(kDtype), Key>(
+                                          sorting.offset(sorting.from, row), position)
+                                    : Item<Key>::none();
     }
     __syncthreads();
     for (int sorted = 1; sorted < span; sorted *= 2) {
@@ -177,8 +179,8 @@ OPMILL_HOST void launch_sort(const char* name, const Launch& launch, const Sorti
   const int64_t length = sorting.length(), rows = sorting.rows;
   if (length <= tuning::kPickedPerLane * kWarp &&
       sorting.wanted() <= smaller<int64_t>(length / 4, kWarp)) {
-    return cuda::launch(name, pick_in_warps<V, kDtype, Key>, blocks_for(rows * kWarp, kThreads),
-                        kThreads, 0, launch.stream, sorting);
+    return cuda::launch(name, pick_in_warps<V, int(kDtype), Key>,
+                        blocks_for(rows * kWarp, kThreads), kThreads, 0, launch.stream, sorting);
   }
   const int span = power_of_two_for(length, tuning::kLongestRun);
   int64_t room = 0;
@@ -191,7 +193,7 @@ OPMILL_HOST void launch_sort(const char* name, const Launch& launch, const Sorti
   Runs<Key> runs = Runs<Key>::of(sorting, span);
   runs.items = scratch;
   const int count = span * power_of_two_for(rows * runs.count, larger(2 * kThreads / span, 1));
-  cuda::launch(name, sort_runs<V, kDtype, Key>, blocks_for(rows * runs.count, count / span),
+  cuda::launch(name, sort_runs<V, int(kDtype), Key>, blocks_for(rows * runs.count, count / span),
                larger(smaller(count / 2, kThreads), kWarp), count * sizeof(Item<Key>),
                launch.stream, sorting, runs, count);
   while (runs.count > 1) {
