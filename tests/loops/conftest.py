@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import runtime
+from runtime.testing.backends import thread_count
 
 BACK_ENDS = {
     "cpu": nullcontext,
@@ -14,11 +15,9 @@ BACK_ENDS = {
 
 @pytest.fixture(autouse=True)
 def three_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
     torch.manual_seed(0)
-    yield
-    torch.set_num_threads(before)
+    with thread_count(3):
+        yield
 
 
 @pytest.fixture(params=BACK_ENDS)

@@ -14,6 +14,7 @@ from codegen.pipeline import plan_file
 from codegen.plan.describe import explain
 from codegen.spec import read_file
 from runtime import instances
+from runtime.testing.backends import thread_count
 
 FILE = Path(__file__).with_name("scans.yaml")
 # Tails, many short rows, and a few long ones that threads or blocks share.
@@ -41,11 +42,9 @@ def ops():
 
 @pytest.fixture(autouse=True)
 def three_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
     torch.manual_seed(0)
-    yield
-    torch.set_num_threads(before)
+    with thread_count(3):
+        yield
 
 
 @pytest.fixture(params=BACK_ENDS)
