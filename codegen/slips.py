@@ -11,6 +11,7 @@ from codegen.formula.slips import Slip, text_slips
 from codegen.ir.graph import Node, walk
 from codegen.ops.access import Access, Scatter
 from codegen.ops.reduce import Reduction
+from codegen.ops.scatter_extreme import ScatterExtreme
 from codegen.passes.draft import is_small
 from codegen.plan.describe import describe_repeat
 from codegen.plan.model import Plan, PlannedPath
@@ -42,12 +43,14 @@ def _mixed_axes(op: Op, path: Path) -> Iterator[Slip]:
 
     for name, axes, value in stores:
         for node in walk([value], is_pointwise):
-            if isinstance(node, Scatter) and (gone := axes & node.summed):
+            if isinstance(node, Scatter | ScatterExtreme) and (
+                gone := axes & node.summed
+            ):
                 mixed = describe_axes(gone, op.shapes)
                 yield "compute", path.places[node], (
                     f"this sums over all the axes of its index, so every position of "
                     f"{mixed} in `{name}` gets the total of them all; to keep them apart, "
-                    "scatter into one axis that joins them"
+                    "name the axes that go, as `over=S`"
                 )
 
 

@@ -73,6 +73,14 @@ class Dtype:
 
 
 @dataclass(frozen=True)
+class Enumerator:
+    """Only the launching part of a program, which is C++, has these."""
+
+    type: str
+    name: str
+
+
+@dataclass(frozen=True)
 class Items:
     items: tuple[Expression, ...]
 
@@ -87,6 +95,7 @@ Expression: TypeAlias = (
     | Either
     | Address
     | Dtype
+    | Enumerator
     | Items
     | Node
     | int
@@ -156,6 +165,7 @@ class Use:
     axes: Items
     fixed: Items
     indexed: Items
+    cuts: Items
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from codegen.call.model import (
     Do,
     Dtype,
     Either,
+    Enumerator,
     Expression,
     Field,
     If,
@@ -48,7 +49,16 @@ from codegen.formula.op import (
 )
 from codegen.formula.patterns import selected_axis
 from codegen.ir.graph import Node, walk
-from codegen.ir.nodes import Check, DtypeOf, IsInteger, IsWhole, Scalar, Size, TextIs
+from codegen.ir.nodes import (
+    Check,
+    Cut,
+    DtypeOf,
+    IsInteger,
+    IsWhole,
+    Scalar,
+    Size,
+    TextIs,
+)
 from codegen.passes.schedule_blocked import Blocked
 from codegen.passes.schedule_cpu import schedule
 from codegen.plan.model import (
@@ -273,13 +283,16 @@ class _Writer:
             body.append(
                 self.declare(each.name, each.type, "compute_dtype", each.in_parts)
             )
-            if each.zeroed or each.stands_for:
+            if each.starts_as:
                 result = [Address(names.tensor(n)) for n in [each.stands_for] if n]
-                body.append(Do(call("zero", names.tensor(each.name), *result)))
+                start = Enumerator("Start", each.starts_as)
+                body.append(Do(call("start", names.tensor(each.name), start, *result)))
         shortcut = program.shortcut
         for stage in program.stages:
             if shortcut and stage is shortcut.along:
                 body += self.shortcut(shortcut)
+            elif stage.kind == "check":
+                body.append(If(call("runs_on_cpu"), [self.run(stage)]))
             elif not (shortcut and stage is shortcut.across):
                 body.append(self.run(stage))
         return body
@@ -325,6 +338,9 @@ class _Writer:
         uses = list(map(self.use, stage.operands))
         if not stage.passes:
             launch = Launch(stage, name, number, kept, looped, False, uses)
+            if routine := stage.routine:
+                loops = [self.dims([axis]) for axis in routine.loops]
+                return replace(launch, loops=loops, combined=self.dims(routine.items))
             if not stage.loop:
                 return launch
             loops = [self.dims([axis]) for axis in stage.loop.loops]
@@ -372,4 +388,12 @@ class _Writer:
             names.listed(operand.axes),
             Items(tuple(Items((names.axes[axis], at)) for axis, at in operand.fixed)),
             Items(tuple(names.axes[axis] for axis in operand.indexed)),
+            Items(tuple(map(self.cut, operand.cuts))),
+        )
+
+    def cut(self, cut: Cut) -> Items:
+        names, before = self.names, cut.parts[: cut.number]
+        sizes = [joined("*", [*map(names.size, part)], 1) for part in before]
+        return Items(
+            (names.axes[cut.whole], joined("+", sizes), names.listed(cut.into))
         )

@@ -14,6 +14,7 @@ from codegen.call.model import (
     Do,
     Dtype,
     Either,
+    Enumerator,
     Expression,
     Field,
     If,
@@ -102,6 +103,8 @@ class Printer:
                 return self.either.format(self.operand(condition, "or"), *arms)
             case Address():
                 return self.address.format(self.spell(value.tensor))
+            case Enumerator():
+                return f"{value.type}::{value.name}"
             case Dtype():
                 return self.dtype(value.name)
             case Items():

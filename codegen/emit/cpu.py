@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codegen.emit.cpp_body import SCALARS, TYPES
@@ -12,6 +13,8 @@ from codegen.emit.cpu_step import StepWriter, Variables
 from codegen.emit.cpu_values import uniform_source
 from codegen.emit.loop_kernel import LoopWriter
 from codegen.emit.render import render
+from codegen.emit.routine_kernel import RoutineWriter
+from codegen.formula.op import Op
 from codegen.ir.kernel_nodes import Uniform
 from codegen.passes.schedule_cpu import Schedule, schedule
 from codegen.plan.describe import describe_stage
@@ -40,12 +43,12 @@ class StageView:
 
 @dataclass(frozen=True)
 class WholeView:
-    """A stage without passes. A loop has a writer for each axis that its lanes may take."""
+    """A stage without passes. A loop or a routine has a writer for each axis that its lanes may take."""
 
     name: str
     summary: str
     stage: Stage
-    writers: list[LoopWriter]
+    writers: Sequence[LoopWriter | RoutineWriter]
     # The type and the value of each.
     uniforms: list[tuple[str, str]]
 
@@ -59,9 +62,18 @@ def _whole_view(plan: Plan, stage: Stage, name: str) -> WholeView:
         name,
         comment(f"{name} {describe_stage(plan.op, stage)}."),
         stage,
-        [LoopWriter(stage, plan.op, axis) for axis in lanes],
+        [LoopWriter(stage, plan.op, axis) for axis in lanes]
+        or _routine_writers(stage, plan.op),
         [(SCALARS[node.kind], uniform_source(stage, node)) for node in uniforms],
     )
+
+
+def _routine_writers(stage: Stage, op: Op) -> list[RoutineWriter]:
+    """With too few lanes across the rows, they lie along each segment."""
+    if not stage.routine:
+        return []
+    lanes = dict.fromkeys([stage.routine.lanes, *[None] * (stage.kind == "segments")])
+    return [RoutineWriter(stage, op, axis) for axis in lanes]
 
 
 def _view(plan: Plan, stage: Stage, name: str) -> StageView:
@@ -95,7 +107,9 @@ def cpu_files(plan: Plan) -> dict[str, str]:
     roots = [root for kernel in kernels for root in kernel.roots]
     chains = [fold for view in views for fold in view.schedule.located.values()]
     stages = [*(view.schedule.stage for view in views), *whole]
-    headers = {stage.kind for stage in whole} | {"blocked" for v in views if v.blocked}
+    headers = {stage.family for stage in whole} | {
+        "blocked" for v in views if v.blocked
+    }
     text = render(
         "cpu/kernels.cpp.j2",
         signature=comment(format_signature(plan.op.entry.signature)),

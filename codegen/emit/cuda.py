@@ -11,6 +11,7 @@ from codegen.emit.cpp_text import comment, identifier
 from codegen.emit.cuda_steps import Names, StepView, step_view
 from codegen.emit.loop_kernel import LoopWriter
 from codegen.emit.render import render
+from codegen.emit.routine_kernel import RoutineWriter
 from codegen.formula.op import gradient_name
 from codegen.ir.graph import walk
 from codegen.ir.nodes import Bits, IsSeparate, Present
@@ -24,7 +25,7 @@ from codegen.plan.describe import describe_stage
 from codegen.plan.model import Plan, Slot, Stage
 
 # The kinds of stage whose kernels need a header of their own.
-_HEADERS = ("loop", "scan", "scatter", "select", "sort")
+_HEADERS = ("loop", "routine", "scan", "scatter", "select", "sort")
 
 
 class Variable(NamedTuple):
@@ -60,14 +61,14 @@ class StageView:
 
 @dataclass(frozen=True)
 class WholeView:
-    """A stage without passes. Only a loop has a writer."""
+    """A stage without passes. A sort has no writer."""
 
     name: str
     kernel: str
     summary: str
     stage: Stage
     reals: tuple[str, ...]
-    writer: LoopWriter | None
+    writer: LoopWriter | RoutineWriter | None
     parameters: list[Variable]
 
 
@@ -91,7 +92,7 @@ def cuda_files(plan: Plan) -> dict[str, str]:
 def _header(stage: Stage) -> str | None:
     if stage.spreads:
         return "column_sums"
-    return stage.kind if stage.kind in _HEADERS else None
+    return stage.family if stage.family in _HEADERS else None
 
 
 def kernel_names(plan: Plan) -> list[str]:
@@ -109,7 +110,11 @@ def kernel_names(plan: Plan) -> list[str]:
 
 
 def _whole_view(stage: Stage, name: str, plan: Plan) -> WholeView:
-    writer = LoopWriter(stage, plan.op, None, on_cuda=True) if stage.loop else None
+    writer: LoopWriter | RoutineWriter | None = None
+    if stage.loop:
+        writer = LoopWriter(stage, plan.op, None, on_cuda=True)
+    elif stage.routine:
+        writer = RoutineWriter(stage, plan.op, stage.routine.lanes, on_cuda=True)
     parameters = [
         Variable(SCALARS[node.kind], own, _from_launch(stage, number, "Real"))
         for number, (node, own) in enumerate(

@@ -107,6 +107,7 @@ class _Cpp(Printer):
 
     def site(self, fault: Fault) -> str:
         axis = f", &{self.spell(self.names.axes[fault.axis])}" if fault.axis else ""
+        axis = ", nullptr, true" if fault.index_error else axis
         return f"{{{string_literal(fault.message)}{axis}}}"
 
     def launch(self, launch: Launch) -> Printed:
@@ -128,6 +129,8 @@ class _Cpp(Printer):
             "in_order": stage.in_order,
             "loops_last_axis": launch.loops_last_axis,
             "reads_strides": not stage.passes,
+            "is_routine": bool(stage.routine),
+            "by_segments": stage.kind == "segments",
             "loops": list(map(self.spell, launch.loops)),
             "combined": launch.combined and self.spell(launch.combined),
             "operands": list(map(self.use, launch.uses)),
@@ -143,7 +146,7 @@ class _Cpp(Printer):
         return f"{{{', '.join(fields)}}}"
 
     def use(self, use: Use) -> str:
-        places = [use.axes, use.fixed, use.indexed]
+        places = [use.axes, use.fixed, use.indexed, use.cuts]
         while len(places) > 1 and not places[-1].items:
             places.pop()
         tensor = f"&{self.spell(use.tensor)}" if use.tensor else "nullptr"

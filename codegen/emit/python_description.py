@@ -10,7 +10,7 @@ from codegen.emit.python_scalars import ScalarBody, with_plain_scalars
 from codegen.emit.python_text import Imports, Variables, literal, tuple_of
 from codegen.emit.render import render
 from codegen.emit.schemas import old_values, schemas
-from codegen.formula.op import EMPTY_AXIS, Item, Op, Requirement, TensorType
+from codegen.formula.op import EMPTY_AXIS, GAPS, Item, Op, Requirement, TensorType
 from codegen.formula.sizes import sizes_used
 from codegen.ir.graph import Node
 from codegen.plan.autocast import widened_results
@@ -48,7 +48,11 @@ def _layout_order(op: Op) -> list[Item]:
                 order.insert(min(later, default=len(order)), axis)
     order += [a for a in shapes.axes if a not in order and a not in shapes.dots]
     # No value has these; in front, they add no dimension to any.
-    order.sort(key=lambda a: a != EMPTY_AXIS and shapes.axes[a].form != "selected")
+    order.sort(
+        key=lambda a: not (
+            a == EMPTY_AXIS or a.startswith(GAPS) or shapes.axes[a].form == "selected"
+        )
+    )
     forms = {"dots": Item("dots", shapes.dots)}
     return [
         forms.get(shapes.axes[axis].form)
@@ -151,6 +155,7 @@ class _Writer:
             selectors=repr(tuple(dims)) if shapes.dots else None,
             parts=repr(shapes.dots) if len(shapes.dots) > 1 else None,
             selected=repr(tuple(selected)),
+            jagged=repr(tuple(map(tuple, shapes.jagged))),
             differentiable=repr(plan.differentiable_arguments),
             old_values=repr(old_values(plan)),
             has_backward=_flag(bool(entry.backward)),

@@ -6,17 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from codegen.emit import python_text
-from codegen.emit.python_respelling import Part, Split, respelled
+from codegen.emit.python_body import Value
+from codegen.emit.python_respelling import Piece, Split, respelled
 from codegen.emit.python_tensors import TensorBody
 from codegen.emit.python_text import Imports, Variables, annotation
 from codegen.emit.render import render
 from codegen.formula.op import Op, Path, gradient_name
+from codegen.ir import build
 from codegen.ir.graph import Node, tensors_read
 from codegen.ir.nodes import Branch, Broadcast, Cast, Check, Detach, Hold
+from codegen.ops.update import Updated, unchained
 from codegen.plan.model import Plan, PlannedPath
 
 # A value of these may be the very tensor that its first operand is.
-_PASSING_ON = Detach | Hold | Broadcast | Check | Cast | Part | Split
+_PASSING_ON = Detach | Hold | Broadcast | Check | Cast | Piece | Split
 
 
 class Function(NamedTuple):
@@ -117,7 +120,11 @@ def _forward(body: TensorBody, path: Path) -> None:
     given = [n for r in path.results for n in (r.value, r.mask) if n is not None]
     # Autograd may keep what a result reads, and a write must not change that.
     body.kept = set(path.writes).intersection(tensors_read(given))
-    roots = respelled([*given, *path.writes.values()], names, body.op)
+    chains = {name: unchained(name, value) for name, value in path.writes.items()}
+    wholes = {name: whole for name, (whole, _) in chains.items() if whole}
+    updates = [each for _, own in chains.values() for each in own]
+    operands = [arg for each in updates for arg in each.args[1:]]
+    roots = respelled([*given, *wholes.values(), *operands], names, body.op)
     evaluated = zip(body.evaluate(roots, names), roots, strict=True)
     pending = iter([(body.as_tensor(value, node), node) for value, node in evaluated])
     results: list[str] = []
@@ -143,12 +150,39 @@ def _forward(body: TensorBody, path: Path) -> None:
             name = body.variables.new("results" if len(results) > 1 else "result")
             body.lines.append(f"{name} = {outcome}")
             outcome = name
-        writes = []
-        for name, (value, _) in zip(path.writes, pending, strict=True):
-            text = value.text if value.fresh else f"({value.text}).clone()"
-            writes.append(f"({name!r}, {name}, {text})")
-        body.lines.append(body.method("write", *writes))
+        body.lines += _writes(body, path, list(wholes), updates, pending)
     body.lines.append(f"return {outcome}".strip())
+
+
+def _writes(
+    body: TensorBody,
+    path: Path,
+    wholes: Sequence[str],
+    updates: Sequence[Updated],
+    pending: Iterator[tuple[Value, Node]],
+) -> list[str]:
+    """Every value is computed before the first of these statements."""
+    is_several = bool(wholes) + len(updates) > 1
+
+    def taken(is_whole: bool = False) -> str:
+        value, node = next(pending)
+        may_change = is_whole or not {*path.writes}.isdisjoint(tensors_read([node]))
+        if may_change and not value.fresh:
+            value = Value(f"({value.text}).clone()")
+        return (body.named(value) if may_change and is_several else value).text
+
+    triples = [f"({name!r}, {name}, {taken(is_whole=True)})" for name in wholes]
+    lines = [body.method("write", *triples)] if triples else []
+    for each in updates:
+        value, only_if = taken(), taken()
+        at = ", ".join(f"{axis!r}: {taken()}" for axis in each.indexed)
+        options = [f"only_if={only_if}"] * (each.args[2] is not build.TRUE)
+        options += ["adds=True"] * each.adds
+        place = f"{{{at}}}", repr(each.over)
+        lines.append(
+            body.method("put", repr(each.name), each.name, value, *place, *options)
+        )
+    return lines
 
 
 def _gradients(plan: Plan, imports: Imports) -> Function:

@@ -12,9 +12,10 @@ from codegen.formula.laziness import is_lazy
 from codegen.formula.op import Op
 from codegen.ir import build
 from codegen.ir.graph import Axes, Names, Node, node_kind, rewrite
-from codegen.ir.nodes import Apply, Branch, Check, Const, Detach
+from codegen.ir.nodes import Apply, Branch, Check, Const, Detach, Tensor
 from codegen.ir.structural import Structural
 from codegen.ops.access import Gather
+from codegen.ops.jagged import Ragged, ragged
 from codegen.ops.reduce import Reduce
 from codegen.ops.sweep import Sweep
 from runtime.dtypes import Kind
@@ -43,7 +44,7 @@ class Split(Structural):
 
 
 @node_kind
-class Part(Structural):
+class Piece(Structural):
     """One slice of a `Split`."""
 
     place: int
@@ -63,7 +64,11 @@ def respelled(roots: Sequence[Node], names: Names, op: Op) -> list[Node]:
         match node := old.with_args(args):
             case Check() if node.fault.axis:
                 # The frame knows an axis's range, and a lean one does not check it.
-                return node.with_args(args[:1])
+                return node.with_args([args[0], *_skipping(args[1])])
+            case Tensor() if node.name in op.arguments:
+                return _detached_outside(node, op)
+            case Gather() if any(isinstance(index, Ragged) for index in args[1:]):
+                return _detached_outside(node, op)
             case Apply() if not node.uniform:
                 # Adding 0.0 changes the sign of -0.0, which a later step may show.
                 is_exact = node.key != "add" or old in roots
@@ -74,10 +79,27 @@ def respelled(roots: Sequence[Node], names: Names, op: Op) -> list[Node]:
                 return extreme.with_args([build.detach(extreme.args[0])])
             case Gather(indexed=[axis], args=[x, Const(value=place)]):
                 if 0 <= place < (op.shapes.axes[axis].fixed or 0):
-                    return Part(int(place), (Split(axis, (x,)),))
+                    return Piece(int(place), (Split(axis, (x,)),))
         return node
 
     return with_plain_scalars(rewrite(roots, rule, names), names)
+
+
+def _skipping(ok: Node) -> list[Node]:
+    """The condition on elements under which an index is not checked, if there is one."""
+    found = []
+    while build.applies(ok, "logical_or"):
+        skipped, ok = ok.args
+        found += [] if skipped.uniform else [skipped]
+    return [build.any_of(found)] if found else []
+
+
+def _detached_outside(node: Node, op: Op) -> Node:
+    """Outside every segment a value may be anything, and autograd must not multiply by it."""
+    tests = [ragged(j, "inside") for j in op.shapes.jagged if j.inner in node.axes]
+    if node.kind != "float" or not op.result_names:
+        return node
+    return build.branch(build.all_of(tests), node, build.detach(node))
 
 
 def _without_neutral_arm(node: Apply) -> Node | None:

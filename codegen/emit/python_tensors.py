@@ -91,8 +91,10 @@ class TensorBody(ScalarBody):
     def spell(self, node: Node, args: Sequence[Value]) -> Value:
         if isinstance(node, Check) and node.fault.axis:
             fault = repr(node.fault.axis), ascii(node.fault.message)
-            text = self.method("checked_index", args[0].text, *fault)
-            return args[0]._replace(text=text, binds=ATOM)
+            index = self.as_tensor(args[0], node) if args[1:] else args[0]
+            unless = (f"unless={skipped.text}" for skipped in args[1:])
+            text = self.method("checked_index", index.text, *fault, *unless)
+            return index._replace(text=text, binds=ATOM)
         if (
             node.uniform
             and not isinstance(node, Bits)
@@ -139,7 +141,8 @@ class TensorBody(ScalarBody):
                 text = self.method("cast", x.text, repr(node.dtype))
             case Check():
                 ok, message = self.as_tensor(args[1], node.args[1]), node.fault.message
-                text = self.method("checked", x.text, ok.text, ascii(message))
+                kind = ["index_error=True"] * node.fault.index_error
+                text = self.method("checked", x.text, ok.text, ascii(message), *kind)
         return x._replace(text=text, binds=ATOM)
 
     def _load(self, name: str, node: Node) -> Value:

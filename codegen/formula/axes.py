@@ -1,4 +1,4 @@
-"""Reads the axes that a call names, and evaluates `size` and `arange`."""
+"""Reads the axes that a call names."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from codegen.formula import advice, own_shapes
-from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
 from codegen.formula.patterns import describe_axes, integer_literal
+from codegen.formula.syntax import is_within
 from codegen.formula.values import Broken, Reported, Value
-from codegen.ir import build
 from codegen.ir.graph import Axes, Node
 
 
@@ -29,10 +28,15 @@ def axis_places(call: ast.Call, positional: Sequence[ast.expr]) -> list[ast.expr
     return [expression for group in nested for expression in group]
 
 
-def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
+def named_by(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
     """The axes that one expression names. `of` is the value that must have them."""
     scope, shapes = evaluator.scope, evaluator.scope.shapes
     word = evaluator.source.quote(place)
+    if is_within(place):
+        message = (
+            f"this needs an axis of one length, which `{word}` is not; `gather` pads it"
+        )
+        raise evaluator.error(place, message)
     if scope.loop and scope.loop.is_trial:
         of = None
     selector = word if isinstance(place, ast.Name) else integer_literal(place)
@@ -67,7 +71,7 @@ def _axes(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Axes:
 def all_axes(evaluator: Evaluator, places: Sequence[ast.expr], of: Node | None) -> Axes:
     found: Axes = frozenset()
     for place in places:
-        axes = _axes(evaluator, place, of)
+        axes = named_by(evaluator, place, of)
         if axes <= found:
             raise evaluator.error(place, "this axis is named twice")
         found |= axes
@@ -79,30 +83,7 @@ def one_axis(evaluator: Evaluator, place: ast.expr, of: Node | None) -> str:
     word = evaluator.source.quote(place)
     if word in evaluator.scope.arguments or integer_literal(place) is not None:
         raise evaluator.error(place, "expected one axis, by its name under `tensors`")
-    axis, *rest = _axes(evaluator, place, of)
+    axis, *rest = named_by(evaluator, place, of)
     if rest or shapes.axes[axis].form != "one":
         raise evaluator.error(place, f"expected one axis, but `{word}` can be several")
     return axis
-
-
-def _all_places(call: ast.Call) -> list[ast.expr]:
-    return axis_places(call, call.args)
-
-
-def _size(evaluator: Evaluator, call: ast.Call) -> Value:
-    bind(evaluator, call, ["axis"], variadic=True)
-    return build.size(all_axes(evaluator, _all_places(call), None))
-
-
-def _arange(evaluator: Evaluator, call: ast.Call) -> Value:
-    place = bind(evaluator, call, ["axis"])["axis"]
-    if integer_literal(place) is not None and not evaluator.scope.shapes.dots:
-        raise evaluator.error(place, "`arange` takes an axis by name, as `arange(D)`")
-    axes = _axes(evaluator, place, None)
-    return build.position(evaluator.scope.shapes.ordered(axes))
-
-
-FUNCTIONS = {
-    "size": Function(_size, _all_places),
-    "arange": Function(_arange, _all_places),
-}

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from codegen import limits, ops
-from codegen.formula import advice, axes, pointwise_calls, value_calls
+from codegen.formula import advice, pointwise_calls, value_calls
 from codegen.formula.expressions import Evaluator
 from codegen.formula.op import Selector
 from codegen.formula.patterns import integer_literal
@@ -15,7 +15,7 @@ from codegen.formula.syntax import Source
 from codegen.formula.values import Value
 from codegen.spec.model import Entry
 
-FUNCTIONS = value_calls.FUNCTIONS | axes.FUNCTIONS | ops.FUNCTIONS
+FUNCTIONS = value_calls.FUNCTIONS | ops.FUNCTIONS
 
 FUNCTION_NAMES = (*FUNCTIONS, *(name for name in ROWS if not name.startswith("_")))
 

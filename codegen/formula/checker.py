@@ -12,9 +12,10 @@ from codegen.formula import advice
 from codegen.formula.calls import evaluate_call, read_selectors
 from codegen.formula.expressions import Evaluator
 from codegen.formula.kinds import deciding
-from codegen.formula.loop_axes import is_range_axis, with_range_axes
+from codegen.formula.loop_axes import with_range_axes
 from codegen.formula.op import (
     EMPTY_AXIS,
+    Axis,
     Op,
     Requirement,
     Selector,
@@ -36,7 +37,7 @@ from codegen.formula.values import Reported, Undecided, UndecidedKind
 from codegen.ir import build
 from codegen.ir.graph import Node, find
 from codegen.ir.nodes import Cast
-from codegen.spec.model import Check, Entry, Star, is_unit
+from codegen.spec.model import Check, Entry, Star
 
 
 def check_entry(entry: Entry, trusts_checks: bool = True, narrows: bool = True) -> Op:
@@ -92,7 +93,7 @@ class _Checker(Explorer):
         patterns = (declared.pattern or () for declared in self.entry.tensors.values())
         stars = [item for items in patterns for item in items if isinstance(item, Star)]
         axes = [axis.name.value for axis in named_axes(self.entry)]
-        axes = [axis for axis in axes if not (is_unit(axis) or is_range_axis(axis))]
+        axes = [axis for axis in axes if axis.isidentifier()]
         axes += [star.name.value for star in stars]
         self.check_spelling(parsed, list(dict.fromkeys(axes)))
         if op is None or self.mistakes:
@@ -119,6 +120,7 @@ class _Checker(Explorer):
 
     def followed(self, selectors: Sequence[Selector]) -> Op | None:
         entry, self.paths, self.leaves = self.entry, [], 0
+        self.gaps.clear()
         shapes = read_shapes(entry, selectors)
         tied = self.attempt("tensors", read_ties, entry, shapes, self.errors)
         if tied is None:
@@ -139,6 +141,8 @@ class _Checker(Explorer):
         shapes = with_axes(shapes, result_axes(types, shapes))
         if EMPTY_AXIS in shapes.axes:
             ties = (*ties, Tie(EMPTY_AXIS, build.const(0), "0"))
+        shapes = with_axes(shapes, [Axis(name, "one") for name in self.gaps])
+        ties = (*ties, *(Tie(name, size, name) for name, size in self.gaps.items()))
         wide = "float64" in self.dtypes_named(shapes)
         op = Op(
             entry, shapes, ties, tuple(requirements), decision, (*self.paths,), wide

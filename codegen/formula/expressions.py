@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TypeVar
 
 from codegen.formula import advice
@@ -83,6 +84,11 @@ def _is_converted_bool(node: Node) -> bool:
     return isinstance(node, Convert) and node.args[0].kind == "bool"
 
 
+def _met(scope: Scope, optional: Maybe) -> Maybe:
+    node = scope.met(optional.node)
+    return optional if node is optional.node else replace(optional, node=node)
+
+
 class Evaluator:
     """Evaluates the expressions of one source; `call` evaluates its function calls."""
 
@@ -105,6 +111,12 @@ class Evaluator:
         return values
 
     def value(self, expression: ast.expr) -> Value:
+        found = self._value(expression)
+        if isinstance(found, Maybe):
+            return _met(self.scope, found)
+        return self.scope.met(found) if isinstance(found, Node) else found
+
+    def _value(self, expression: ast.expr) -> Value:
         spend(1)
         match expression:
             case ast.Constant(value=literal):
@@ -398,7 +410,9 @@ class Evaluator:
         return build.TRUE
 
     def _selection(self, subscript: ast.Subscript) -> Selection:
-        hint = "brackets take a mask; use `gather` or `unbind` to pick positions"
+        hint = (
+            "brackets take a mask; use `gather`, `narrow` or `unbind` to pick positions"
+        )
         if loop := self.scope.loop:
             hint += f", and `[{loop.counter}]` alone for this step"
         if isinstance(subscript.value, ast.Attribute):

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from codegen import limits
+from codegen.formula import segments
 from codegen.formula.axes import one_axis
 from codegen.formula.expressions import UNASSIGNED, Evaluator
 from codegen.formula.extents import Extent, merged
 from codegen.formula.loop_axes import course, range_axis
+from codegen.formula.op import Jagged
 from codegen.formula.patterns import describe_axes
 from codegen.formula.syntax import FormulaError, assigned_names, is_write
 from codegen.formula.values import Broken, Maybe, Reported, Value
@@ -21,6 +23,7 @@ from codegen.ir.graph import Axes, Node, node_kind, rewrite, walk
 from codegen.ir.nodes import Broadcast, Const
 from codegen.ir.structural import Produced, Structural
 from codegen.ops.access import Scatter
+from codegen.ops.jagged import ragged
 from codegen.ops.reduce import Reduce
 from codegen.ops.sweep import Carried, Sweep
 from runtime.dtypes import Kind
@@ -66,6 +69,11 @@ class Stepper:
     counter: str
     # While it is tried with too few axes on what it carries.
     is_trial: bool
+    # It starts again in each of these segments.
+    jagged: Jagged | None = None
+
+    def at_step(self, node: Node) -> Node:
+        return AtStep(self.axis, (node,))
 
     def is_step(self, place: ast.expr) -> bool:
         match place:
@@ -84,7 +92,9 @@ class Stepper:
                 f"this has no axis `{self.axis}`, so it takes no `[{self.counter}]`"
             )
             raise evaluator.error(place.value, f"{message}; it has {has}")
-        return AtStep(self.axis, (node,))
+        if not self.jagged:
+            node = segments.zero_outside(scope, node, frozenset([self.axis]))
+        return self.at_step(node)
 
     def check(self, evaluator: Evaluator, at: ast.expr, value: Value) -> None:
         """Of a value that the body assigns."""
@@ -128,7 +138,9 @@ def run_loop(evaluator: Evaluator, loop: ast.For, run_block: RunBlock) -> None:
     scope, (place, is_range, reverse) = evaluator.scope, course(loop)
     counter = _counter(evaluator, loop)
     word = evaluator.source.quote(place)
-    if _is_along_axis(evaluator, loop) and word in scope.shapes.axes:
+    if jagged := None if is_range else segments.within(evaluator, place, None):
+        axis = jagged.inner
+    elif _is_along_axis(evaluator, loop) and word in scope.shapes.axes:
         axis = one_axis(evaluator, place, None)
     elif not is_range:
         raise evaluator.error(
@@ -149,9 +161,9 @@ def run_loop(evaluator: Evaluator, loop: ast.For, run_block: RunBlock) -> None:
         scope.repeats = outer
         return
     scope.passes += 1
-    stepper = Stepper(axis, counter, True)
+    stepper = Stepper(axis, counter, True, jagged)
     _refuse_other_steps(evaluator, loop, stepper)
-    _Loop(evaluator, loop, stepper, run_block).run(reverse)
+    _Loop(evaluator, loop, stepper, run_block, reverse).run()
 
 
 def _refuse_other_steps(evaluator: Evaluator, loop: ast.For, stepper: Stepper) -> None:
@@ -192,10 +204,12 @@ def _counter(evaluator: Evaluator, loop: ast.For) -> str:
         if isinstance(node, ast.Return | ast.Break | ast.Continue):
             message = "a loop runs all of its steps; `where` can leave a value as it is"
             raise evaluator.error(node, message)
-        if isinstance(node, ast.Subscript) and is_write(node):
+        if is_write(node, name) and is_write(node, scope.counter):
             message = (
                 "a loop cannot write an argument; carry a local, and write it after"
             )
+            if ast.unparse(node.value) not in scope.arguments:
+                message = f"a loop sets only its own step, as `y[{name}] = value`"
             raise evaluator.error(node, message)
         if isinstance(node, ast.For) and _is_along_axis(evaluator, node):
             message = "a loop over an axis cannot stand in another loop"
@@ -249,11 +263,16 @@ class _Type(NamedTuple):
 
 class _Loop:
     def __init__(
-        self, evaluator: Evaluator, loop: ast.For, stepper: Stepper, run_block: RunBlock
+        self,
+        evaluator: Evaluator,
+        loop: ast.For,
+        stepper: Stepper,
+        run_block: RunBlock,
+        reverse: bool,
     ) -> None:
         self.evaluator, self.scope, self.loop = evaluator, evaluator.scope, loop
         self.stepper, self.axis, self.run_block = stepper, stepper.axis, run_block
-        self.before = self.scope.variables
+        self.before, self.reverse = self.scope.variables, reverse
         found = (node for statement in loop.body for node in ast.walk(statement))
         self.places = {
             node.id: node
@@ -262,10 +281,11 @@ class _Loop:
         }
         self.starts = {n: self._start(n) for n in self.places if self._is_set(n)}
 
-    def run(self, reverse: bool) -> None:
+    def run(self) -> None:
         extents, errors = self.scope.extents, self.scope.errors
         types = {
-            n: _Type(v.kind, v.axes, extents.of(v)) for n, v in self.starts.items()
+            n: _Type(v.kind, self._per_step(v).axes, extents.of(v))
+            for n, v in self.starts.items()
         }
         count = len(errors)
         while (grown := self._grown(types, self._body(types, self.stepper))) != types:
@@ -280,6 +300,12 @@ class _Loop:
         ]
         starts = [build.convert(self.starts[n], type.kind) for n, type in types.items()]
         steps = self._lifted([self._end(n, type, ends[n]) for n, type in types.items()])
+        if jagged := self.stepper.jagged:
+            starts = [build.zero(type.kind) for type in types.values()]
+            steps = [
+                build.branch(ragged(jagged, "inside"), *each)
+                for each in zip(steps, starts)
+            ]
         made = self._made(ends)
         values = self._lifted(list(made.values()))
         after = {
@@ -287,18 +313,33 @@ class _Loop:
             **dict.fromkeys([*self.places, self.stepper.counter], UNASSIGNED),
         }
         if variables:
-            sweep = Sweep(self.axis, reverse, tuple(variables), (*starts, *steps))
+            sweep = Sweep(self.axis, self.reverse, tuple(variables), (*starts, *steps))
             self._check(sweep)
             for number, (name, type) in enumerate(types.items()):
-                after[name] = sweep.carry("last", number)
+                after[name] = self._last(name, sweep, number)
                 for when in ("before", "after", "last"):
                     extents.declare(sweep.carry(when, number), type.extent)
             values = self._keeping_places(values, sweep.outside)
         for name, value in zip(made, values, strict=True):
-            after[name] = extents.shaped(
-                value, extents.of(value), frozenset([self.axis])
-            )
+            shaped = extents.shaped(value, extents.of(value), frozenset([self.axis]))
+            after[name] = self.scope.met(shaped)
         self.scope.variables = after
+
+    def _per_step(self, start: Node) -> Node:
+        """A first value as a step sees it: that of its own segment."""
+        self.scope.loop, outer = self.stepper, self.scope.loop
+        found, self.scope.loop = self.scope.met(start), outer
+        return found
+
+    def _last(self, name: str, sweep: Sweep, number: int) -> Node:
+        if not (jagged := self.stepper.jagged):
+            return sweep.carry("last", number)
+        last = build.apply("sub", segments.lengths(jagged), build.const(1))
+        end, history = build.const(0) if self.reverse else last, sweep.carry(
+            "after", number
+        )
+        found = segments.gathered_within(self.scope, history, jagged, end)
+        return build.branch(segments.holds(jagged, end), found, self.starts[name])
 
     def _is_set(self, name: str) -> bool:
         value = self.before.get(name)
@@ -324,13 +365,20 @@ class _Loop:
     def _body(self, types: Mapping[str, _Type], stepper: Stepper) -> dict[str, Value]:
         """The variables after one step."""
         scope = self.scope
-        position = AtStep(self.axis, (build.position([self.axis]),))
+        position, restarts = stepper.at_step(build.position([self.axis])), build.FALSE
+        if jagged := stepper.jagged:
+            position = stepper.at_step(ragged(jagged, "before"))
+            done = ragged(jagged, "after" if self.reverse else "before")
+            restarts = build.apply("eq", stepper.at_step(done), build.const(0))
         scope.variables, scope.loop = {
             **self.before,
             stepper.counter: position,
         }, stepper
         for name, (kind, axes, extent) in types.items():
-            variable = Carried(name, self.axis, kind, axes)
+            first = build.convert(self._per_step(self.starts[name]), kind)
+            variable = build.branch(
+                restarts, first, Carried(name, self.axis, kind, axes)
+            )
             scope.variables[name] = scope.extents.shaped(variable, extent)
         try:
             self.run_block(self.evaluator, self.loop.body)

@@ -9,11 +9,13 @@ from typing import Literal, NamedTuple
 
 from codegen.errors import Location
 from codegen.ir.graph import Axes, Node
-from codegen.spec.model import Argument, Entry
+from codegen.spec.model import Argument, Entry, bounds_axis
 from runtime.dtypes import DTYPES, FAMILIES, Kind
 
 # The axis of an `empty()` result, tied to 0.
 EMPTY_AXIS = "empty()"
+# How the names of the axes start that `narrow` leaves on either side of its part.
+GAPS = ("before ", "after ")
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,7 @@ class Result:
 class Path:
     """What the formula does once the `if`s that change its stages are decided.
 
+    `writes` has each written argument's new value, which may be a chain of `Updated`.
     `backward` holds the file's own gradient formulas. They read result `r` as the
     tensor `r`, and its gradient as the tensor `gradient_name(r)`. `narrowed` has the
     arguments that this path sees without the parts of `...` that they are broadcast along.
@@ -140,6 +143,19 @@ class Decision:
     otherwise: Decision | int
 
 
+class Jagged(NamedTuple):
+    """The argument `offsets` cuts the axis `inner` into a segment for each of `outer`."""
+
+    offsets: str
+    outer: str
+    inner: str
+
+    @property
+    def bounds(self) -> str:
+        """The axis of the offsets themselves."""
+        return bounds_axis(self.outer)
+
+
 @dataclass(frozen=True)
 class Shapes:
     axes: Mapping[str, Axis]
@@ -148,6 +164,9 @@ class Shapes:
     declared_results: Mapping[str, TensorType]
     # In a backward: the saved tensors that hold positions, and the axes of those.
     positions: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    jagged: tuple[Jagged, ...] = ()
+    # While stages are planned: the axes of each view of a tensor, in order.
+    views: tuple[tuple[str, ...], ...] = ()
 
     @cached_property
     def dots(self) -> tuple[str, ...]:
@@ -168,8 +187,8 @@ class Shapes:
         axes = frozenset(axes)
         source = self.covering(axes)
         types = [self.arguments[source]] if source else self.declared_results.values()
-        orders = (type.order for type in types if axes <= type.axes)
-        order = next(orders, tuple(self.axes))
+        orders = (*(type.order for type in types), *self.views)
+        order = next((each for each in orders if axes <= {*each}), tuple(self.axes))
         return tuple(axis for axis in order if axis in axes)
 
     def plain_type(self, dtype: str, axes: Axes) -> TensorType:

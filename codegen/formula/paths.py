@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from codegen import limits
-from codegen.formula import logic, statements
+from codegen.formula import logic, segments, statements
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
 from codegen.formula.kinds import Choice, deciding
@@ -79,6 +79,7 @@ class Explorer:
         self.has_broken_path = False
         self.wanted_selectors: dict[Selector, None] = {}
         self.splits_on_shapes = True
+        self.gaps: dict[str, Node] = {}
 
     def attempt(self, key: str, step: Callable[..., T], *args: object) -> T | None:
         try:
@@ -91,7 +92,7 @@ class Explorer:
 
     def scope(self, key: str, shapes: Shapes, way: Way) -> Scope:
         scope = Scope(self.entry, shapes, way.facts, dict(way.integers))
-        scope.wanted_selectors = self.wanted_selectors
+        scope.wanted_selectors, scope.gaps = self.wanted_selectors, self.gaps
         scope.splits_on_shapes = self.splits_on_shapes
         scope.errors, scope.lacks_facts = self.errors[key], not self.trusts_checks
         return scope
@@ -155,7 +156,8 @@ class Explorer:
         if self.compute is None:
             return declared_results(self.entry, scope.shapes)
         evaluator = Evaluator(scope, self.compute, evaluate_call)
-        return read_results(evaluator, self.entry, statements.run(evaluator))
+        results = read_results(evaluator, self.entry, statements.run(evaluator))
+        return segments.finished(scope, results)
 
     def follow(self, shapes: Shapes, way: Way) -> Path | None:
         scope, mark = self.scope("compute", shapes, way), self.mark()
@@ -227,13 +229,14 @@ class Explorer:
         returned = statements.run(evaluator)
         if returned is None:
             raise source.error(source.statements[-1], statements.NO_RETURN)
-        node = evaluator.node(*returned)
+        node = segments.fitted(scope, evaluator.node(*returned), type.axes)
         if not node.axes <= type.axes:
             raise source.error(
                 returned.at,
                 f"this has the axes {describe_axes(node.axes, shapes)}, but `{name}` has "
                 f"{describe_axes(type.axes, shapes)}; sum over the others",
             )
-        node = build.convert(node, "float")
+        node = segments.zero_outside(scope, build.convert(node, "float"), type.axes)
+        (node,) = segments.with_zeros_outside(scope, [node])
         broadcast = node.axes - scope.narrowed.get(name, type).axes
         return reduced(SUM, node, sorted(broadcast)) if broadcast else node

@@ -7,13 +7,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from codegen.formula.op import EMPTY_AXIS, Axis, Item, Selector, Shapes, TensorType
+from codegen.formula.op import (
+    EMPTY_AXIS,
+    Axis,
+    Item,
+    Jagged,
+    Selector,
+    Shapes,
+    TensorType,
+)
 from codegen.spec import model
 
 
 def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
     for declaration in entry.tensors.values():
-        for item in declaration.pattern or ():
+        for item in declaration.parts:
             if isinstance(item, model.Group):
                 yield from item.axes
             elif isinstance(item, model.Axis):
@@ -81,9 +89,13 @@ def read_shapes(entry: model.Entry, selectors: Sequence[Selector]) -> Shapes:
         for name, declared in entry.tensors.items()
         if name not in arguments and declared.pattern is not None
     }
-    for axis in entry.axes:
+    cutting = {name: each.cuts for name, each in entry.tensors.items() if each.cuts}
+    for axis in (*(axis for both in cutting.values() for axis in both), *entry.axes):
         item(axis)
-    shapes = Shapes(axes, tuple(selectors), arguments, {})
+    jagged = tuple(
+        Jagged(n, b.name.value, a.name.value) for n, (b, a) in cutting.items()
+    )
+    shapes = Shapes(axes, tuple(selectors), arguments, {}, jagged=jagged)
     results = {
         name: replace(type, layout=shapes.covering(type.axes))
         for name, type in results.items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from codegen.formula import own_shapes
+from codegen.formula import own_shapes, segments
 from codegen.formula.expressions import Evaluator
 from codegen.formula.op import EMPTY_AXIS, Item, Result, Shapes, TensorType
 from codegen.formula.patterns import describe_axes, selected_axis
@@ -68,6 +68,10 @@ def _result(
         dtype = _own_dtype(declared or "float", shapes)
         return Result(TensorType(dtype, (Item("one", (EMPTY_AXIS,)),)), None)
     node = value.value if isinstance(value, Selection) else evaluator.node(at, value)
+    if name in shapes.declared_results:
+        node = segments.fitted(
+            evaluator.scope, node, shapes.declared_results[name].axes
+        )
     dtype = _dtype(evaluator, name, at, node, declared)
     node = build.stored_as(node, dtype, shapes.kind(dtype))
     if isinstance(value, Selection):
@@ -77,8 +81,10 @@ def _result(
             )
         type = TensorType(dtype, (Item("one", (selected_axis(name),)),))
         _pattern(evaluator, name, at, node)
-        return Result(type, node, value.mask, evaluator.scope.row_major(node))
+        mask = build.all_of([value.mask, segments.inside(evaluator.scope, node.axes)])
+        return Result(type, node, mask, evaluator.scope.row_major(node))
     type = replace(_pattern(evaluator, name, at, node), dtype=dtype)
+    node = segments.zero_outside(evaluator.scope, node, type.axes)
     if name in shapes.declared_results:
         return Result(type, node)
     return Result(type, node, extent=evaluator.scope.extents.of(node))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from codegen.errors import Location
@@ -46,6 +47,13 @@ def without_units(tensor: Node) -> Node:
     return gathered(tensor, at) if at else tensor
 
 
+def _segments() -> ModuleType:
+    # It imports the operations too.
+    from codegen.formula import segments
+
+    return segments
+
+
 class Scope:
     """`integers` has the answer to each `Choice` of kind that is made."""
 
@@ -70,6 +78,10 @@ class Scope:
         # Whether an `if` between values of different shapes gets a path for each.
         self.splits_on_shapes = True
         self.places: dict[Node, Location] = {}
+        # The hidden axes on either side of a `narrow`, with their sizes.
+        self.gaps: dict[str, Node] = {}
+        # The nodes that look along a whole jagged axis, but keep to each segment.
+        self.segment_wise: set[Node] = set()
         arguments = entry.signature.arguments if entry else ()
         self.arguments = {a.name.value: a for a in arguments}
         self.variables = {name: self.argument(name) for name in self.arguments}
@@ -78,6 +90,8 @@ class Scope:
         self.guards: list[Node] = []
         self.requirements: list[Requirement] = []
         self.writes: dict[str, Node] = {}
+        # Those that are written only in part.
+        self.updated: set[str] = set()
         self.names: Names = {}
         # Counts the operations that need a pass over memory of their own.
         self.passes = 0
@@ -98,7 +112,9 @@ class Scope:
         if argument.type == "int[]":
             return DimList(name)
         node: Node
-        if argument.type == "Tensor":
+        if cutting := [each for each in self.shapes.jagged if each.offsets == name]:
+            node = _segments().starts(cutting[0])
+        elif argument.type == "Tensor":
             type = self.narrowed.get(name) or self.shapes.arguments[name]
             node = without_units(
                 build.tensor(name, self.shapes.kind(type.dtype), type.axes)
@@ -123,6 +139,10 @@ class Scope:
         except Reported:
             pass
 
+    @property
+    def counter(self) -> str | None:
+        return self.loop.counter if self.loop else None
+
     def certain(self, claim: Node) -> bool:
         return logic.certain([*self.facts, *self.guards], claim)
 
@@ -137,8 +157,18 @@ class Scope:
     def _unless_skipped(self, ok: Node) -> Node:
         return build.any_of([build.negate(build.all_of(self.guards)), ok])
 
-    def checked(self, node: Node, ok: Node, fault: Fault) -> Node:
+    def checked(
+        self, node: Node, ok: Node, fault: Fault, only_if: Node = build.TRUE
+    ) -> Node:
+        """`only_if` leaves elements unchecked, as lying outside every segment does."""
+        if self.shapes.jagged and not ok.uniform:
+            only_if = build.all_of([only_if, _segments().inside(self, ok.axes)])
+        ok = build.any_of([build.negate(only_if), ok])
         return build.check(node, self._unless_skipped(ok), fault)
+
+    def met(self, node: Node) -> Node:
+        """With what it holds over segments read at each element's own segment."""
+        return _segments().met(self, node) if self.shapes.jagged else node
 
     def require(self, ok: Node, message: str, index_error: bool = False) -> None:
         requirement = Requirement(self._unless_skipped(ok), message, index_error)

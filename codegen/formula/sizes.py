@@ -16,7 +16,7 @@ from codegen.formula.values import Reported, Undecided
 from codegen.ir import build
 from codegen.ir.graph import Axes, Node, find
 from codegen.ir.nodes import Apply, Const, Size
-from codegen.spec.model import Entry
+from codegen.spec.model import Entry, bounds_axis
 
 
 def sizes_used(node: Node) -> Axes:
@@ -65,7 +65,10 @@ def _inverses(tie: Tie) -> Iterator[Tie]:
     while pending:
         node, value = pending.pop()
         if isinstance(node, Size) and len(node.of) == 1:
-            yield Tie(node.of[0], value, f"what {tie.axis}={tie.source} implies")
+            source = f"what {tie.axis}={tie.source} implies"
+            if tie.axis == bounds_axis(node.of[0]):
+                source = "one less than its offsets"
+            yield Tie(node.of[0], value, source)
         elif isinstance(node, Apply) and node.key in undo:
             left, right = node.args
             pending.append((left, build.apply(undo[node.key], value, right)))

@@ -6,15 +6,13 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from codegen.errors import suggestion
+from codegen.formula import writes
 from codegen.formula.expressions import NONE, OPERATORS, UNASSIGNED, Evaluator
 from codegen.formula.loops import run_loop, step_name
-from codegen.formula.patterns import describe_axes
 from codegen.formula.syntax import assigned_names, is_write
 from codegen.formula.values import Broken, Maybe, Reported, Undecided, Value
 from codegen.ir import build
 from codegen.ir.graph import Node
-from runtime.dtypes import DTYPES
 
 NO_RETURN = "the formula can end here without a value; add a `return`"
 _INSTEAD: dict[type, str] = {
@@ -80,11 +78,14 @@ def _statement(evaluator: Evaluator, statement: ast.stmt) -> ast.Return | None:
             type(op) in OPERATORS
         ):
             old: ast.expr = target
-            if isinstance(target, ast.Subscript) and is_write(target):
+            if is_write(target, evaluator.scope.counter):
+                if writes.has_indices(target):
+                    writes.accumulate(evaluator, target, op, expression)
+                    return None
                 old = target.value
             operands = evaluator.each(evaluator.number, [old, expression])
             value = evaluator.apply(target, OPERATORS[type(op)], *operands)
-            _assign(evaluator, target, expression, value)
+            _assign(evaluator, target, expression, evaluator.scope.met(value))
         case ast.Pass():
             pass
         case ast.Expr():
@@ -109,7 +110,8 @@ def _if(evaluator: Evaluator, statement: ast.If) -> ast.Return | None:
         raise Reported
     if (answer := evaluator.decided(test)) is not None:
         return _block(evaluator, statement.body if answer else statement.orelse)
-    if any(isinstance(n, ast.Return) or is_write(n) for n in ast.walk(statement)):
+    parts = ast.walk(statement)
+    if any(isinstance(n, ast.Return) or is_write(n, scope.counter) for n in parts):
         raise Undecided(test)
     before, passes, arms = scope.variables, scope.passes, []
     for holds, block in (
@@ -184,42 +186,7 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
                 )
             for part, item in zip(targets, value, strict=True):
                 _assign(evaluator, part, at, item)
-        case ast.Subscript(value=ast.Name() as owner) if is_write(target):
-            _write(evaluator, owner, at, evaluator.node(at, value))
+        case ast.Subscript(value=ast.Name()):
+            writes.assign(evaluator, target, at, evaluator.node(at, value))
         case _:
-            raise evaluator.error(
-                target,
-                "only a name, a whole tensor as `t[...]`, or a loop's step as `y[t]`, can be assigned",
-            )
-
-
-def _write(evaluator: Evaluator, owner: ast.Name, at: ast.expr, node: Node) -> None:
-    scope, name = evaluator.scope, owner.id
-    if name not in scope.arguments:
-        hint = suggestion(name, scope.arguments)
-        raise evaluator.error(owner, f"`{name}` is not an argument{hint}")
-    if not scope.arguments[name].written:
-        raise evaluator.error(
-            owner, f"to write to `{name}`, declare it as `Tensor(a!) {name}` in `func`"
-        )
-    old = evaluator.node(owner, scope.argument(name))
-    if not node.axes <= old.axes:
-        raise evaluator.error(
-            at,
-            f"this has the axes {describe_axes(node.axes, scope.shapes)}, "
-            f"but `{name}` has {describe_axes(old.axes, scope.shapes)}",
-        )
-    if source := scope.any_source(node):
-        if not scope.any_source(old):
-            raise evaluator.error(
-                at, f"`{source}` is an `any`, so `{name}` must be too"
-            )
-    node = evaluator.alike(at, [old, node])[1]
-    dtype = scope.shapes.arguments[name].dtype
-    dtype = dtype if dtype in DTYPES else f"@{name}"
-    scope.writes[name] = build.stored_as(node, dtype, old.kind)
-    scope.variables[name] = scope.extents.shaped(
-        build.convert(node, old.kind), scope.extents.of(old), old.axes
-    )
-    if node.args:
-        scope.names.setdefault(node, f"new_{name}")
+            raise evaluator.error(target, writes.ASSIGNABLE)

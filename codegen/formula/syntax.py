@@ -7,6 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeGuard
 
 from codegen import limits
 from codegen.errors import Location, Text
@@ -124,11 +125,12 @@ def assigned_names(root: ast.AST) -> list[str]:
     return found
 
 
-def is_write(target: ast.AST) -> bool:
+def is_write(target: ast.AST, counter: str | None) -> TypeGuard[ast.Subscript]:
+    """Whether it assigns to brackets that are not the step `counter` of a loop."""
     match target:
-        case ast.Subscript(slice=ast.Constant(value=value), ctx=ast.Store()):
-            return value is Ellipsis
-    return False
+        case ast.Subscript(slice=ast.Name(id=name), ctx=ast.Store()):
+            return name != counter
+    return isinstance(target, ast.Subscript) and isinstance(target.ctx, ast.Store)
 
 
 def is_bitwise(node: ast.expr) -> bool:
@@ -148,3 +150,10 @@ def _nesting(module: ast.Module) -> int:
             flat = child is chained and isinstance(child, ast.BinOp)
             pending.append((child, depth + (not flat)))
     return deepest
+
+
+def is_within(place: ast.expr) -> TypeGuard[ast.Call]:
+    match place:
+        case ast.Call(func=ast.Name(id="within")):
+            return True
+    return False

@@ -18,6 +18,7 @@ from codegen.ir.nodes import (
     Choice,
     Const,
     Convert,
+    Cut,
     Detach,
     DtypeOf,
     Fault,
@@ -74,6 +75,14 @@ def tensor(name: str, kind: Kind, axes: Iterable[str]) -> Tensor:
 def size(axes: Iterable[str]) -> Node:
     ordered = tuple(sorted(axes))
     return Size(ordered) if ordered else const(1)
+
+
+def total_size(parts: Iterable[Iterable[str]]) -> Node:
+    return reduce(lambda a, b: simplified("add", a, b), map(size, parts), const(0))
+
+
+def position_in_whole(cut: Cut) -> Node:
+    return simplified("add", position(cut.into), total_size(cut.parts[: cut.number]))
 
 
 def position(axes: Sequence[str]) -> Node:

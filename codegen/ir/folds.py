@@ -206,6 +206,28 @@ AFFINE = Fold(
     scales=True,
 )
 
+
+def _restarting(fold: Fold) -> Fold:
+    """For a scan within segments. Where `a` is 0, all that came before is dropped.
+
+    A fold that takes factors has its own zeros, so there the sign is -0.0.
+    """
+    result = fold.result
+    opens = "where((a == 0) & signbit(a), 0.0, 1.0)" if fold.scales else "a"
+    combine = dict(fold.combine)
+    combine[result] = f"where(b_open == 0, b_{result}, {combine[result]})"
+    return Fold(
+        f"restarting_{fold.name}",
+        identity={**fold.identity, "open": "1"},
+        lift={**fold.lift, result: "x", "open": opens},
+        combine={**combine, "open": "a_open * b_open"},
+        result=result,
+        scales=True,
+    )
+
+
+RESTARTING = {f: _restarting(f) for f in (SUM, PROD, AMAX, AMIN, LOG_SUM, AFFINE)}
+
 FOLDS = {
     fold.name: fold
     for fold in (
@@ -219,5 +241,6 @@ FOLDS = {
         EXP_SUM,
         LOG_SUM,
         AFFINE,
+        *RESTARTING.values(),
     )
 }

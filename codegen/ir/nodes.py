@@ -123,6 +123,35 @@ class Tensor(Node):
         return self.name
 
 
+class Cut(NamedTuple):
+    """One of the consecutive `parts` of the axis `whole`. Each is a product of axes."""
+
+    whole: str
+    parts: tuple[tuple[str, ...], ...]
+    number: int
+
+    @property
+    def into(self) -> tuple[str, ...]:
+        return self.parts[self.number]
+
+    def applied(self, axes: Axes) -> Axes:
+        return axes.difference([self.whole]).union(self.into)
+
+
+@node_kind
+class TensorPart(Tensor):
+    """A strided view, which the host makes. Only the planner has these."""
+
+    name: str
+    kind: Kind
+    axes: Axes
+    cuts: tuple[Cut, ...]
+
+
+def cuts_of(tensor: Node) -> tuple[Cut, ...]:
+    return tensor.cuts if isinstance(tensor, TensorPart) else ()
+
+
 @node_kind
 class Position(Node):
     """The row-major position along the axes in `order`."""
@@ -265,6 +294,7 @@ class Fault(NamedTuple):
 
     message: str
     axis: str | None = None
+    index_error: bool = False
 
 
 @node_kind

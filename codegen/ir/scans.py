@@ -5,9 +5,20 @@ They see an element's inputs, and `before`, the result at the position before it
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
-from codegen.ir.folds import AFFINE, AMAX, AMIN, LOG_SUM, PROD, SUM, Fold, Formulas
+from codegen.ir.folds import (
+    AFFINE,
+    AMAX,
+    AMIN,
+    LOG_SUM,
+    PROD,
+    RESTARTING,
+    SUM,
+    Fold,
+    Formulas,
+)
 from runtime.dtypes import Kind
 
 
@@ -63,3 +74,10 @@ SCANS = (
         {"x": f"grad * exp(x - {_SHIFT}) / {_NONZERO}"},
     ),
 )
+
+
+@cache
+def restarting(rule: ScanRule) -> ScanRule:
+    """For kernels alone, so it has no gradient."""
+    fold, inputs = RESTARTING[rule.fold], {"x": "", "a": ""}
+    return replace(rule, fold=fold, gradients=inputs)

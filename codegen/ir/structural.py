@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, cast
 
 from codegen.ir import build
 from codegen.ir.graph import Axes, Names, Node
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from codegen.emit.python_body import Value
     from codegen.emit.python_tensors import TensorBody
     from codegen.formula.expand import Expander
-    from codegen.formula.op import Shapes
+    from codegen.formula.op import Jagged, Shapes
     from codegen.plan.effects import Effects
     from codegen.plan.grouping import Group
     from codegen.plan.model import Stage
@@ -56,6 +56,10 @@ class Structural(Node):
     def expanded(self, expander: Expander) -> Node:
         """The same value in what gradients and kernels know. Its operands are so already."""
         return self
+
+    def rebuilt(self, args: tuple[Node, ...], names: Names) -> Node:
+        """The same over other operands, which may be stored no longer or lack an axis."""
+        return self.with_args(args)
 
     def lowered(self, names: Names) -> Node:
         """The same for kernels alone, after the gradients are taken."""
@@ -104,6 +108,11 @@ class Space(NamedTuple):
     order: tuple[str, ...] | None = None
     # Whether its passes go from the end of a row to its start.
     reverse: bool = False
+    # With this, each row is a segment, and `looped` is its stretch of the jagged axis.
+    jagged: Jagged | None = None
+
+
+Start = Literal["Zero", "Lowest", "Highest"]
 
 
 class Produced(Differentiable):
@@ -116,9 +125,9 @@ class Produced(Differentiable):
     shares_stage: ClassVar[bool] = False
 
     @property
-    def starts_as_zeros(self) -> bool:
-        """Whether its stage adds to that tensor."""
-        return False
+    def starts_as(self) -> Start | None:
+        """What that tensor holds at first, if its stage only updates it."""
+        return None
 
     @property
     def source(self) -> Hashable:

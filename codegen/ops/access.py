@@ -20,10 +20,12 @@ from codegen.ir.structural import (
     Flow,
     Produced,
     Space,
+    Start,
+    Structural,
 )
 from codegen.ops.reduce import Reduce
 from codegen.ops.sums import sum_over
-from codegen.plan.model import Operand
+from codegen.plan.model import Operand, reading
 from runtime.dtypes import Kind
 
 if TYPE_CHECKING:
@@ -59,7 +61,10 @@ class Access(Differentiable):
         at = self.at
         indices = [body.as_tensor(a, i) for a, i in zip(args[1:], at.values())]
         pairs = ", ".join(f"{axis!r}: {i.text}" for axis, i in zip(at, indices))
-        checked = all(isinstance(i, Check) and i.fault.axis == a for a, i in at.items())
+        checked = all(
+            isinstance(i, Check) and i.fault.axis == a and not i.args[1:]
+            for a, i in at.items()
+        )
         full = NO_AXES.union(*(index.full for index in indices))
         return f"{{{pairs}}}", f"guarded={not checked}", full
 
@@ -84,6 +89,9 @@ class Gather(Access):
     def expanded(self, expander: Expander) -> Node:
         return substitute(self.args[0], self.at, expander.names)
 
+    def rebuilt(self, args: tuple[Node, ...], names: Names) -> Node:
+        return substitute(args[0], self.with_args(args).at, names)
+
     def operand(self, shapes: Shapes) -> Operand:
         """How a stage reaches the tensor that it reads."""
         base, at = self.args[0], self.at
@@ -95,7 +103,7 @@ class Gather(Access):
         )
         indexed = tuple(axis for axis in at if axis not in dict(fixed))
         axes = shapes.ordered(base.axes.difference(at))
-        return Operand(base.name, base.kind, "read", axes, fixed, indexed)
+        return reading(base, axes, fixed, indexed)
 
     def gradient(self, grad: Node) -> Iterator[Flow]:
         yield Flow(self.args[0], self._transposed(grad), self.args[0].axes)
@@ -110,7 +118,7 @@ class Gather(Access):
         shifts = dict(filter(None, (_inverse(i, axis) for axis, i in moving.items())))
         if len(shifts) < len(moving):
             return scattered(grad, at, summed)
-        grad = _read_or_zero(sum_over(grad, summed.difference(shifts)), shifts)
+        grad = read_or_zero(sum_over(grad, summed.difference(shifts)), shifts)
         hits = (build.apply("eq", build.position([a]), i) for a, i in compared.items())
         return build.branch(build.all_of(hits), grad, ZERO)
 
@@ -132,7 +140,9 @@ class Scatter(Access, Produced):
     over: tuple[str, ...]
     args: tuple[Node, ...]
 
-    starts_as_zeros = True
+    @property
+    def starts_as(self) -> Start:
+        return "Zero"
 
     @property
     def terms(self) -> list[tuple[Node, ...]]:
@@ -156,7 +166,7 @@ class Scatter(Access, Produced):
 
     def gradient(self, grad: Node) -> Iterator[Flow]:
         space = self.axes.difference(self.indexed).union(self.over, axes_of(self.args))
-        yield Flow(self.args[0], _read_or_zero(grad, self.at), space)
+        yield Flow(self.args[0], read_or_zero(grad, self.at), space)
 
     def in_torch(self, body: TensorBody, args: Sequence[Value]) -> Value:
         indices, guarded, full = self._torch_indices(body, args)
@@ -193,10 +203,12 @@ def substitute(
     at: Mapping[str, Node],
     names: Names | None = None,
     recompute: Callable[[Node], bool] = lambda node: False,
+    view: Callable[[Node], Node | None] | None = None,
 ) -> Node:
     """`root` with each axis of `at` replaced by an index, pushed down to the loads.
 
     `recompute` picks the reductions that are evaluated anew at those positions.
+    `view` is for indices that are always in range. It may give a stored value at them.
     Out of range, loads give no set value: the caller masks what is made from them.
     """
     at = {axis: i for axis, i in at.items() if i is not build.position([axis])}
@@ -209,7 +221,9 @@ def substitute(
         own = {axis: i for axis, i in at.items() if axis in node.axes}
         if not own:
             return node
-        inside = partial(substitute, at=own, names=names, recompute=recompute)
+        inside = partial(
+            substitute, at=own, names=names, recompute=recompute, view=view
+        )
         match node:
             case Position():
                 return _flat_position(node.order, own)
@@ -217,8 +231,11 @@ def substitute(
                 base = node.args[0]
                 indices = {axis: inside(i) for axis, i in node.at.items()}
                 free = {axis: i for axis, i in own.items() if axis in base.axes}
+                if view and free and own.keys().isdisjoint(indices):
+                    if part := view(base):
+                        return substitute(part, indices, names)
                 return gathered(base, free | indices)
-            case Check():
+            case Check() if not view:
                 return build.check(args[0], _unless_outside(args[1], own), node.fault)
             case Probe():
                 return Probe(
@@ -229,6 +246,8 @@ def substitute(
                     return node.with_args([inside(args[0])])
         if not node.is_stored:
             return build.rebuild(node, args)
+        if view and (part := view(node)):
+            return part
         node, left = node.narrowed(own)
         return gathered(node, left) if left else node
 
@@ -239,9 +258,26 @@ def rebuild_access(node: Node, args: tuple[Node, ...], names: Names) -> Node:
     """As `build.rebuild`, where a gathered value may be stored no longer, or lack an axis."""
     if args == node.args:
         return node
-    if isinstance(node, Gather):
-        return substitute(args[0], node.with_args(args).at, names)
+    if isinstance(node, Structural):
+        return node.rebuilt(args, names)
     return build.rebuild(node, args)
+
+
+def rewrite_in_place(
+    roots: Sequence[Node],
+    change: Callable[[Node], Node | None],
+    names: Names,
+    enter: Callable[[Node], bool] = lambda node: not node.is_stored,
+) -> list[Node]:
+    """Changes the values that are used at their own position, and not what is gathered."""
+
+    def rule(node: Node, args: tuple[Node, ...]) -> Node:
+        if isinstance(node, Gather):
+            args = (node.args[0], *args[1:])
+        node = rebuild_access(node, args, names)
+        return change(node) or node
+
+    return rewrite(roots, rule, names, enter)
 
 
 def _unless_outside(ok: Node, at: Mapping[str, Node]) -> Node:
@@ -258,7 +294,7 @@ def _flat_position(axes: tuple[str, ...], at: Mapping[str, Node]) -> Node:
     return flat
 
 
-def _read_or_zero(grad: Node, at: Mapping[str, Node]) -> Node:
+def read_or_zero(grad: Node, at: Mapping[str, Node]) -> Node:
     inside = build.all_of(build.in_range(i, axis) for axis, i in at.items())
     return build.branch(inside, substitute(expand([grad], {})[0], at), ZERO)
 

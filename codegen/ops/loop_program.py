@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from codegen.ir.graph import NO_AXES, Axes, Names, Node, node_kind
-from codegen.ir.structural import Flow, Produced, Space
+from codegen.ir.structural import Flow, Produced, Space, Start
 from runtime.dtypes import Kind
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ class Outcome(Produced):
         return (self.program.axis, *self.program.inner, *self.output.summed)
 
     @property
-    def starts_as_zeros(self) -> bool:
-        return bool(self.output.summed)
+    def starts_as(self) -> Start | None:
+        return "Zero" if self.output.summed else None
 
     @property
     def source(self) -> Hashable:

@@ -7,18 +7,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from codegen.emit.python_body import Value
-from codegen.formula import values
+from codegen.formula import segments, snippets, values
 from codegen.formula.axes import Function, one_axis
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
-from codegen.formula.op import Shapes
+from codegen.formula.op import Jagged, Shapes
 from codegen.ir import build
-from codegen.ir.folds import SUM
+from codegen.ir.folds import AMAX, AMIN, SUM
 from codegen.ir.graph import NO_AXES, Axes, Names, Node, find, node_kind
 from codegen.ir.kernel_nodes import Bisection, Counter, Probe
 from codegen.ir.nodes import Tensor
 from codegen.ir.structural import Flow, Produced, Space, Structural
 from codegen.ops.access import gathered, substitute
+from codegen.ops.indices import checked_within
+from codegen.ops.jagged import ragged
+from codegen.ops.reduce import identity_of
 from codegen.ops.scan import flag
 from codegen.plan.model import Operand, Stage
 from runtime.dtypes import Kind
@@ -176,9 +179,32 @@ def _ranked(
     return gathered(x, {axis: positions}), positions
 
 
+def _order_within(
+    evaluator: Evaluator, call: ast.Call, x: Node, jagged: Jagged, descending: bool
+) -> tuple[Node, Node]:
+    """A stable sort by value, and then one by where each element's segment starts."""
+    scope, axis, before = evaluator.scope, jagged.inner, ragged(jagged, "before")
+    scope.passes += 1
+    here = build.position([axis])
+    start = build.apply("sub", here, build.apply("maximum", before, build.const(0)))
+    by_value = Ranking(axis, axis, descending, (_ordinal(x),))
+    starts = gathered(start, {axis: by_value})
+    by_segment = Ranking(axis, axis, False, (starts,))
+    order = gathered(by_value, {axis: by_segment})
+    found = gathered(x, {axis: order})
+    scope.segment_wise.update([by_value, starts, by_segment, order, found])
+    for each in (by_value, by_segment):
+        scope.places.setdefault(each, evaluator.source.locate(call))
+    return found, build.apply("sub", order, start)
+
+
 def _sort(evaluator: Evaluator, call: ast.Call) -> values.Value:
     given = bind(evaluator, call, ["input", "axis", "descending"], ["descending"])
     x = evaluator.number(given["input"])
+    if jagged := segments.within(evaluator, given["axis"], x):
+        return _order_within(
+            evaluator, call, x, jagged, flag(evaluator, given, "descending")
+        )
     axis = one_axis(evaluator, given["axis"], x)
     return _ranked(evaluator, call, x, axis, axis, flag(evaluator, given, "descending"))
 
@@ -186,9 +212,9 @@ def _sort(evaluator: Evaluator, call: ast.Call) -> values.Value:
 def _topk(evaluator: Evaluator, call: ast.Call) -> values.Value:
     given = bind(evaluator, call, ["input", "axis", "k", "largest"], ["largest"])
     x, scope = evaluator.number(given["input"]), evaluator.scope
-    axis, word = one_axis(evaluator, given["axis"], x), evaluator.source.quote(
-        given["k"]
-    )
+    jagged = segments.within(evaluator, given["axis"], x)
+    axis = jagged.inner if jagged else one_axis(evaluator, given["axis"], x)
+    word = evaluator.source.quote(given["k"])
     if word in scope.arguments or word.isdigit():
         message = (
             f"`topk` takes an axis of that size; declare it, as `axes: {{K: {word}}}`"
@@ -197,6 +223,13 @@ def _topk(evaluator: Evaluator, call: ast.Call) -> values.Value:
     into = one_axis(evaluator, given["k"], None)
     if into in x.axes:
         raise evaluator.error(given["k"], f"the value already has the axis `{into}`")
+    if jagged:
+        largest = flag(evaluator, given, "largest", default=True)
+        first = checked_within(evaluator, call, build.position([into]), jagged)
+        ordered = _order_within(evaluator, call, x, jagged, largest)
+        return tuple(
+            segments.gathered_within(scope, each, jagged, first) for each in ordered
+        )
     sizes = [scope.shapes.axes[each].fixed for each in (into, axis)]
     message = f"`topk` cannot take more elements ({into}) than there are ({axis})"
     if sizes[0] is not None and sizes[1] is not None and sizes[0] > sizes[1]:
@@ -209,10 +242,23 @@ def _topk(evaluator: Evaluator, call: ast.Call) -> values.Value:
 def _searchsorted(evaluator: Evaluator, call: ast.Call) -> values.Value:
     given = bind(evaluator, call, ["sorted", "axis", "input", "right"], ["right"])
     operands = evaluator.each(evaluator.number, [given["sorted"], given["input"]])
-    axis = one_axis(evaluator, given["axis"], operands[0])
-    kind = build.common_kind(map(_ordinal, operands))
-    alike = tuple(build.convert(operand, kind) for operand in operands)
-    return Search(axis, flag(evaluator, given, "right"), alike)
+    jagged = segments.within(evaluator, given["axis"], operands[0])
+    axis = jagged.inner if jagged else one_axis(evaluator, given["axis"], operands[0])
+    kind, right = build.common_kind(map(_ordinal, operands)), flag(
+        evaluator, given, "right"
+    )
+    ordered, x = (build.convert(operand, kind) for operand in operands)
+    if not jagged:
+        return Search(axis, right, (ordered, x))
+    # To each segment, the elements before it are the lowest, and those after it the highest.
+    start, length = segments.starts(jagged), segments.lengths(jagged)
+    place = build.apply("sub", build.position([axis]), start)
+    lowest, highest = (identity_of(f, f.result, kind) for f in (AMAX, AMIN))
+    ordered = build.branch(build.apply("lt", place, length), ordered, highest)
+    ordered = build.branch(build.apply("lt", place, build.const(0)), lowest, ordered)
+    evaluator.scope.segment_wise.add(found := Search(axis, right, (ordered, x)))
+    known = {"found": found, "start": start, "length": length}
+    return snippets.evaluate("minimum(maximum(found - start, 0), length)", known)
 
 
 FUNCTIONS = {

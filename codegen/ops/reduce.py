@@ -100,12 +100,12 @@ class Reduce(Reduction, Produced):
 
     @property
     def is_extreme(self) -> bool:
-        return self.fold in _LOCATING
+        return self.fold in LOCATING
 
     @property
     def first_extreme(self) -> Node:
         """Where an `amax` or `amin` found its value."""
-        return reduced(_LOCATING[self.fold], self.args[0], self.over)
+        return reduced(LOCATING[self.fold], self.args[0], self.over)
 
     def expanded(self, expander: Expander) -> Node:
         return self if self.over else over_any(self.fold, self.args[0], ())
@@ -134,7 +134,7 @@ class Reduce(Reduction, Produced):
         effects.accumulate(self, self.fold, self.field, (*self.args, *at))
 
 
-_LOCATING = {AMAX: ARGMAX, AMIN: ARGMIN}
+LOCATING = {AMAX: ARGMAX, AMIN: ARGMIN}
 
 
 def reduced(fold: Fold, x: Node, over: Sequence[str]) -> Reduce:

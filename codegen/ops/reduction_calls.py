@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-from codegen.formula import advice, logic, own_shapes
+from codegen.formula import advice, logic, own_shapes, segments
 from codegen.formula.axes import Function, all_axes, axis_places
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
@@ -16,7 +16,7 @@ from codegen.formula.values import Maybe, Undecided, Value
 from codegen.ir import build
 from codegen.ir.folds import FOLDS
 from codegen.ir.graph import Axes, Node
-from codegen.ir.nodes import Const
+from codegen.ir.nodes import Const, Fault
 from codegen.ops.defined_reductions import NORMALISING, DefinedReduction
 from codegen.ops.reduce import reduced
 from runtime.dtypes import Kind
@@ -71,27 +71,40 @@ def _evaluate(how: str, evaluator: Evaluator, call: ast.Call) -> Value:
     given = bind(evaluator, call, ["input"], keywords=keywords, variadic=True)
     node, scope = evaluator.number(given["input"]), evaluator.scope
     extent = scope.extents.of(node)
-    named = all_axes(evaluator, _dims(how, call), node) or node.axes.union(extent)
+    jagged, others = segments.split_within(evaluator, _dims(how, call), node)
+    if jagged and others and how in _LOCATING:
+        raise evaluator.error(
+            others[0], f"beside `within`, `{how}` takes no other axis"
+        )
+    named = all_axes(evaluator, others, node).union([jagged.inner] if jagged else ())
+    named = named or node.axes.union(extent)
     own_shapes.needs_own_shape(scope, node, named)
     axes = named & node.axes
     if how in ("amax", "amin") and node.kind == "bool":
         how = "any" if how == "amax" else "all"
     least = build.zero(REDUCTIONS[how])
     kind = "bool" if how in ("any", "all") else build.common_kind([node, least])
-    if how in _LOCATING or (how in ("amax", "amin") and kind == "int"):
-        filled = build.apply("gt", build.size(axes), build.const(0))
-        message = f"`{evaluator.source.quote(call)}` has no answer over no elements"
+    needs_elements = how in _LOCATING or (how in ("amax", "amin") and kind == "int")
+    message = f"`{evaluator.source.quote(call)}` has no answer over no elements"
+    if needs_elements and (others or not jagged):
+        counted = axes - {jagged.inner} if jagged else axes
+        filled = build.apply("gt", build.size(counted), build.const(0))
         scope.require(filled, message, index_error=True)
     scope.passes += 1
     counts = how in ("amax", "amin", *_LOCATING)
     order = scope.row_major(node) if counts else scope.shapes.ordered(node.axes)
     extras = [_parameter(evaluator, how, given)] if how in _PARAMETERS else []
     node, over = build.convert(node, kind), tuple(a for a in order if a in axes)
-    result = (
+    result: Node = (
         reduced(FOLDS[how], node, over)
         if how in FOLDS
         else DefinedReduction(how, over, (node, *extras))
     )
+    if jagged:
+        result = segments.reduction_within(scope, result, jagged)
+    if jagged and needs_elements:
+        filled = build.apply("gt", segments.lengths(jagged), build.const(0))
+        result = scope.checked(result, filled, Fault(message, index_error=True))
     scope.places.setdefault(result, evaluator.source.locate(call))
     keeps_dims = keeps_axes or _keepdim(evaluator, how, call, named)
     return scope.extents.shaped(

@@ -8,17 +8,19 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from codegen.emit.python_body import Value
-from codegen.formula import own_shapes, snippets, values
+from codegen.formula import own_shapes, segments, snippets, values
 from codegen.formula.axes import Function, all_axes
 from codegen.formula.binding import bind
 from codegen.formula.expand import Expander
 from codegen.formula.expressions import Evaluator
 from codegen.formula.extents import merged
+from codegen.formula.op import Jagged
 from codegen.formula.scope import Scope
 from codegen.ir import build
-from codegen.ir.graph import Axes, Node, axes_of, node_kind
-from codegen.ir.scans import CUMSUM, RECURRENCE, SCANS, ScanRule
+from codegen.ir.graph import Axes, Names, Node, axes_of, node_kind
+from codegen.ir.scans import CUMSUM, RECURRENCE, SCANS, ScanRule, restarting
 from codegen.ir.structural import Flow, Produced, Space
+from codegen.ops.jagged import ragged, segments_in_torch
 from codegen.ops.reduce import Reduction, identity_of
 from codegen.ops.sweep import Carried, Sweep
 from runtime.dtypes import Kind
@@ -38,6 +40,8 @@ class Scan(Reduction, Produced):
     over: tuple[str, ...]
     reverse: bool
     exclusive: bool
+    # It starts again in each of these segments. Kernels meet none.
+    within: Jagged | None
     args: tuple[Node, ...]
 
     shares_stage = True
@@ -59,7 +63,9 @@ class Scan(Reduction, Produced):
 
     def expanded(self, expander: Expander) -> Node:
         fold = self.rule.fold
-        before: Node = Scan(self.rule, self.over, self.reverse, True, self.args)
+        before: Node = Scan(
+            self.rule, self.over, self.reverse, True, self.within, self.args
+        )
         before = before if self.over else identity_of(fold, fold.result, self.kind)
         if self.exclusive:
             return before
@@ -68,18 +74,37 @@ class Scan(Reduction, Produced):
     def gradient(self, grad: Node) -> Iterator[Flow]:
         """The gradient of what each step leaves is a recurrence in the other direction."""
         known = {"before": self, **self._inputs}
-        back = self.over, not self.reverse, True
+        back = self.over, not self.reverse, True, self.within
         if self.rule.slope:
             slope = build.convert(snippets.evaluate(self.rule.slope, known), "float")
             known["grad"] = Scan(RECURRENCE, *back, (grad, slope))
         else:
             known["grad"] = Scan(CUMSUM, *back, (grad,))
+        inside = ragged(self.within, "inside") if self.within else build.TRUE
         for name, text in self.rule.gradients.items():
-            yield Flow(known[name], snippets.evaluate(text, known), self.axes)
+            yield Flow(known[name], snippets.evaluate(text, known), self.axes, inside)
+
+    def lowered(self, names: Names) -> Node:
+        """A scan of the whole axis, whose fold drops what came before each segment."""
+        if not self.within:
+            return self
+        starts, fold = _starts(self.within, self.reverse), self.rule.fold
+        x, a = self.args[0], build.convert(build.negate(starts), self.kind)
+        if fold.scales:
+            a = build.where(
+                starts, build.const(-0.0), build.apply("add", self.args[1], build.ZERO)
+            )
+        whole = Scan(restarting(self.rule), self.over, self.reverse, True, None, (x, a))
+        return build.branch(starts, identity_of(fold, fold.result, self.kind), whole)
 
     def in_torch(self, body: TensorBody, args: Sequence[Value]) -> Value:
         flags = (f"{name}=True" for name in _FLAGS if getattr(self, name))
         tensors = [body.as_tensor(value, self) for value in args]
+        if self.within:
+            function = f"{body.imports['scans']}.{self.rule.name}"
+            listed = ", ".join([function, *(x.text for x in tensors), *flags])
+            text = f"{segments_in_torch(body, self.within)}.scan({listed})"
+            return body.result(self, text, args, *self.over)
         return self.torch_call(body, self.rule.name, tensors, *flags, module="scans")
 
     @property
@@ -95,6 +120,12 @@ class Scan(Reduction, Produced):
             effects.add(number, "scan", slot, *self.args)
 
 
+def _starts(jagged: Jagged, reverse: bool) -> Node:
+    """Where a scan within segments has nothing before it."""
+    count = ragged(jagged, "after" if reverse else "before")
+    return build.apply("le", count, build.const(0))
+
+
 def _dims(place: int, call: ast.Call) -> list[ast.expr]:
     named = (keyword.value for keyword in call.keywords if keyword.arg == "dim")
     return [*call.args[place : place + 1], *named]
@@ -103,11 +134,12 @@ def _dims(place: int, call: ast.Call) -> list[ast.expr]:
 def _scan(rule: ScanRule, evaluator: Evaluator, call: ast.Call) -> values.Value:
     given = bind(evaluator, call, ["input", "dim", *_FLAGS], optional=_FLAGS)
     x, scope = evaluator.number(given["input"]), evaluator.scope
-    over = _one_dimension(evaluator, given["dim"], x)
+    over, jagged = _one_dimension(evaluator, given["dim"], x)
     reverse, exclusive = (flag(evaluator, given, name) for name in _FLAGS)
     kind = build.common_kind([x, build.zero(rule.least)])
     scanned = build.convert(x, "int" if kind == "bool" else kind)
-    result: Node = Scan(rule, over, reverse, exclusive, (scanned,))
+    result: Node = Scan(rule, over, reverse, exclusive, jagged, (scanned,))
+    scope.segment_wise.update([result] if jagged else ())
     scope.places.setdefault(result, evaluator.source.locate(call))
     if kind == "bool":
         result = build.apply("gt", result, build.const(0))
@@ -119,7 +151,8 @@ def _recurrence(evaluator: Evaluator, call: ast.Call) -> values.Value:
     given = bind(evaluator, call, ["a", "b", "dim", *optional], optional)
     a, b = evaluator.each(evaluator.number, [given["a"], given["b"]])
     a, b = build.convert(a, "float"), build.convert(b, "float")
-    over = _one_dimension(evaluator, given["dim"], build.apply("add", a, b))
+    both = scope.met(build.apply("add", a, b))
+    over, jagged = _one_dimension(evaluator, given["dim"], both)
     reverse, initial = flag(evaluator, given, "reverse"), build.ZERO
     if "initial" in given:
         value = evaluator.value(place := given["initial"])
@@ -129,21 +162,30 @@ def _recurrence(evaluator: Evaluator, call: ast.Call) -> values.Value:
         initial = build.convert(initial, "float")
         if not initial.axes.isdisjoint(over):
             raise evaluator.error(place, "`initial` cannot have the axis of the steps")
+    space = segments.merged_axes(scope, axes_of([a, b, initial]))
+    a, b, initial = (segments.fitted(scope, each, space) for each in (a, b, initial))
+    starts = _starts(jagged, reverse) if jagged else build.FALSE
     extent = merged(map(scope.extents.of, (a, b, initial)))
     axes = axes_of([a, b, initial])
     if _is_a_loop(scope, axes, over):
         h = Carried("h", over[0], "float", axes)
-        step = snippets.evaluate(RECURRENCE.step, {"before": h, "x": b, "a": a})
+        before = build.branch(starts, initial, h)
+        step = snippets.evaluate(RECURRENCE.step, {"before": before, "x": b, "a": a})
+        if jagged:
+            initial, step = build.ZERO, segments.zero_outside(scope, step, axes)
         result: Node = Sweep(over[0], reverse, (h,), (initial, step)).carry("after", 0)
         scope.extents.declare(result, extent)
     else:
         if initial is not build.ZERO:
             last = build.apply("sub", build.size(over), build.const(1))
             first = last if reverse else build.const(0)
-            starts = build.apply("eq", build.position(over), first)
+            starts = (
+                starts if jagged else build.apply("eq", build.position(over), first)
+            )
             started = build.apply("add", build.apply("mul", a, initial), b)
             b = build.branch(starts, started, b)
-        result = Scan(RECURRENCE, over, reverse, False, (b, a))
+        result = Scan(RECURRENCE, over, reverse, False, jagged, (b, a))
+        scope.segment_wise.update([result] if jagged else ())
     scope.places.setdefault(result, evaluator.source.locate(call))
     return scope.extents.shaped(result, extent)
 
@@ -156,8 +198,13 @@ def _is_a_loop(scope: Scope, axes: Axes, over: tuple[str, ...]) -> bool:
     return is_named and not scope.loop and not any(axes <= t.axes for t in types)
 
 
-def _one_dimension(evaluator: Evaluator, place: ast.expr, x: Node) -> tuple[str, ...]:
+def _one_dimension(
+    evaluator: Evaluator, place: ast.expr, x: Node
+) -> tuple[tuple[str, ...], Jagged | None]:
     word, scope = evaluator.source.quote(place), evaluator.scope
+    if jagged := segments.within(evaluator, place, x):
+        scope.passes += 1
+        return (jagged.inner,), jagged
     if isinstance(place, ast.Tuple | ast.List):
         raise evaluator.error(place, "a scan runs along one axis")
     axes = all_axes(evaluator, [place], x)
@@ -173,7 +220,7 @@ def _one_dimension(evaluator: Evaluator, place: ast.expr, x: Node) -> tuple[str,
         )
     own_shapes.needs_own_shape(scope, x, axes)
     scope.passes += 1
-    return scope.shapes.ordered(axes & x.axes)
+    return scope.shapes.ordered(axes & x.axes), None
 
 
 def flag(

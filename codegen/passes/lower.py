@@ -64,13 +64,7 @@ def serialise_reductions(draft: Draft) -> Draft:
 
 def unroll_stacked_stores(draft: Draft) -> Draft:
     """Makes one store for each position of the fixed axes that a value is stacked along."""
-
-    def unrolled(stores: Sequence[Store]) -> tuple[Store, ...]:
-        return tuple(part for store in stores for part in _unrolled(store, draft))
-
-    return replace(
-        draft, forward=unrolled(draft.forward), backward=unrolled(draft.backward)
-    )
+    return draft.each_store(partial(_unrolled, draft=draft))
 
 
 def shift_for_division(draft: Draft) -> Draft:
@@ -125,13 +119,13 @@ def _unrolled(store: Store, draft: Draft) -> list[Store]:
     axes = [axis for axis in store.axes if shapes.axes[axis].fixed]
     visible = set(walk([store.value], lambda node: not node.is_stored)) if axes else ()
     axes = [a for a in axes if build.position([a]) in visible or is_unit(a)]
+    axes = [a for a in axes if not any(a in each[1:] for each in shapes.jagged)]
     if store.mask or not axes or _count(axes, shapes) > _MOST_UNROLLED_STORES:
         return [store]
     return [
         replace(
-            store,
+            store.changed(partial(substitute, at=at, names=draft.names)),
             axes=tuple(axis for axis in store.axes if axis not in axes),
-            value=substitute(store.value, at, draft.names),
             fixed=tuple(
                 (a, int(i.value)) for a, i in at.items() if isinstance(i, Const)
             ),

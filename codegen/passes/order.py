@@ -19,12 +19,17 @@ from codegen.passes.lower import (
 )
 from codegen.passes.merge_scatters import merge_scatters
 from codegen.passes.merge_sums import merge_sums
+from codegen.passes.prepare_updates import prepare_updates
 from codegen.passes.save_statistics import save_statistics
+from codegen.passes.segments import invert_segments, place_segments
+from codegen.passes.split_joined import split_joined_stores
 
 PASSES: tuple[Callable[[Draft], Draft], ...] = (
     differentiate,
     save_statistics,
     decompose,
+    split_joined_stores,
+    invert_segments,
     invert_windows,
     merge_sums,
     fuse_loops,
@@ -32,8 +37,10 @@ PASSES: tuple[Callable[[Draft], Draft], ...] = (
     merge_scatters,
     fuse_folds,
     unroll_stacked_stores,
+    place_segments,
     drop_proven_checks,
     shift_for_division,
+    prepare_updates,
 )
 
 

@@ -57,6 +57,12 @@ def draft_problems(draft: Draft) -> Iterator[str]:
 def stage_problems(stage: Stage) -> Iterator[str]:
     if not set(stage.kept).isdisjoint(stage.looped):
         yield "an axis is both kept and looped"
+    for node in (
+        walk(v for e in stage.effects for v in e.values) if stage.routine else ()
+    ):
+        yield from _mistyped(node)
+        if not isinstance(node, _IN_STAGES):
+            yield f"a stage cannot hold {node}"
     filled: set[int] = set()
     for number, row in enumerate(stage.rows):
         yield from _step_problems(stage, row, filled, stage.kept)

@@ -16,7 +16,7 @@ _STEPS_A_LINE = 50
 
 def excesses(plan: Plan) -> Iterator[str]:
     """A message for each limit that `plan` passes."""
-    stages = list(plan.stages)
+    stages = [*plan.stages, *(s for s in plan.cpu_stages if s.kind == "check")]
     for operand in (operand for stage in stages for operand in stage.operands):
         if len(operand.indexed) > limits.GATHERED_AXES:
             yield (
@@ -26,7 +26,7 @@ def excesses(plan: Plan) -> Iterator[str]:
             )
     steps = [step for stage in stages for step in (*stage.rows, *stage.passes)]
     roots = [[value for effect in step for value in effect.values] for step in steps]
-    roots += [[v for e in s.effects for v in e.values] for s in stages if s.loop]
+    roots += [[v for e in s.effects for v in e.values] for s in stages if not s.passes]
     roots += [list(stage.uniforms) for stage in stages]
     counts = {
         "operations": (sum(len(list(walk(r))) for r in roots), limits.OPERATIONS),
@@ -36,7 +36,7 @@ def excesses(plan: Plan) -> Iterator[str]:
             limits.STAGE_OPERANDS,
         ),
         "axes inside a loop's step": (
-            max((len(stage.loop.inner) for stage in stages if stage.loop), default=0),
+            max([0, *(len(s.looped) - bool(s.loop) for s in stages if not s.passes)]),
             limits.LOOP_AXES,
         ),
         "arguments, results and saved statistics": (_widest(plan), limits.ARGUMENTS),

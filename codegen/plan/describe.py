@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from codegen.formula.op import Decision, Op, TensorType
 from codegen.formula.patterns import describe_axes
 from codegen.ir import build
-from codegen.ir.graph import Node, walk
+from codegen.ir.blocked_nodes import Read
+from codegen.ir.graph import Node, find, walk
 from codegen.ir.kernel_nodes import Load
 from codegen.ir.listing import listing
 from codegen.ir.show import show
 from codegen.passes import schedule_cpu, schedule_cuda
 from codegen.passes.draft import Draft
 from codegen.passes.order import drafts
-from codegen.plan.model import Plan, PlannedPath, Program, Repeat, Stage, Step
+from codegen.plan.model import Operand, Plan, PlannedPath, Program, Repeat, Stage, Step
+from codegen.plan.routine_model import Routine
 
+_COMBINING = {"Set": "writes", "Add": "adds to", "Max": "raises", "Min": "lowers"}
 _VERBS = {"select": "selects from"}
 _PASSES_NOTE = (
     "A row that fits the cache is read from memory once a stage, whatever its passes."
@@ -37,6 +40,16 @@ def describe_stage(op: Op, stage: Stage) -> str:
     if stage.loop:
         way = " and back" if stage.loop.has_two_runs else " in reverse" * stage.reverse
         return f"loops along {axes([stage.loop.axis])}{way}{rows}"
+    if routine := stage.routine:
+        if stage.kind == "segments":
+            return f"goes by the segments of {axes(stage.looped)}{rows}"
+        if stage.kind == "check":
+            return f"checks the indices of {axes(stage.kept)}"
+        indexed = {
+            a for put in routine.puts for a in stage.operands[put.operand].indexed
+        }
+        how = f"at indices into {axes([*indexed])}" if indexed else "under a condition"
+        return f"writes {how}{rows}"
     if stage.kind == "sort":
         whole, part = (axes(operand.indexed) for operand in stage.operands)
         return (
@@ -60,9 +73,48 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{plural * (count != 1)}"
 
 
+def _label(operand: Operand) -> str:
+    """With the parts of a view. That of the offsets goes without saying."""
+    parts = (cut for cut in operand.cuts if all(cut.parts))
+    return tensor_label(operand.tensor) + "".join(
+        f"[{c.whole}: {' * '.join(c.into)}]" for c in parts
+    )
+
+
+def _routine(op: Op, stage: Stage, routine: Routine) -> Iterator[tuple[str, str]]:
+    def named(numbers: Iterable[int]) -> str:
+        return ", ".join(
+            dict.fromkeys(filter(None, (_label(stage.operands[n]) for n in numbers)))
+        )
+
+    def axes(*names: str) -> str:
+        return describe_axes(frozenset(names), op.shapes)
+
+    for number, each in enumerate(routine.passes, 1):
+        totals = Counter(folding.fold.name for folding in each.folds)
+        parts = {
+            "over": axes(*each.axes) if each.axes and stage.kind == "write" else "",
+            "reads": named(read.number for read in find(Read, each.roots)),
+            "takes": ", ".join(counted(count, how) for how, count in totals.items()),
+        }
+        for combine, verb in _COMBINING.items():
+            parts[verb] = named(p.operand for p in each.puts if p.combine == combine)
+        text = "; ".join(f"{verb} {what}" for verb, what in parts.items() if what)
+        yield f"pass {number}" if each.axes else "each row", text
+    lanes = f"lanes along {axes(routine.lanes) if routine.lanes else 'each pass'}"
+    if stage.kind == "segments":
+        yield "both", f"{lanes}; a long segment is cut into pieces, merged in order; no atomics"
+    elif stage.kind == "write" and routine.items:
+        adds = any(put.combine != "Set" for put in routine.puts)
+        yield "CPU", f"{lanes}; each element's writes go to one thread, in order"
+        yield "CUDA", f"{'atomic updates' if adds else 'plain stores'}; in deterministic mode, as the CPU"
+    elif stage.kind == "write":
+        yield "both", lanes
+
+
 def _step(stage: Stage, step: Step) -> str:
     def names(numbers: Sequence[int]) -> str:
-        found = (tensor_label(stage.operands[number].tensor) for number in numbers)
+        found = (_label(stage.operands[number]) for number in numbers)
         return ", ".join(dict.fromkeys(filter(None, found)))
 
     used = walk(value for effect in step for value in effect.values)
@@ -81,6 +133,10 @@ def _step(stage: Stage, step: Step) -> str:
 
 
 def _without_passes(op: Op, stage: Stage) -> Iterator[tuple[str, str]]:
+    if stage.routine:
+        yield from _routine(op, stage, stage.routine)
+        return
+
     def named(*accesses: str) -> str:
         own = (o.tensor for o in stage.operands if o.access in accesses)
         return ", ".join(dict.fromkeys(map(tensor_label, own)))
@@ -115,11 +171,23 @@ def _typed(op: Op, type: TensorType) -> str:
     return dtype + describe_axes(type.axes, op.shapes)
 
 
+def _count_passes(stage: Stage) -> int:
+    own = (
+        [each for each in stage.routine.passes if each.axes]
+        if stage.routine
+        else stage.passes
+    )
+    return len(own) or 1
+
+
 def _program(plan: Plan, title: str, program: Program) -> Iterator[str]:
-    stages = program.stages
-    passes = sum(len(stage.passes) or 1 for stage in stages)
+    stages = [stage for stage in program.stages if stage.kind != "check"]
+    passes = sum(map(_count_passes, stages))
     yield f"{title}: {counted(len(stages), 'stage')}, {counted(passes, 'pass')}"
-    for stage in stages:
+    for stage in program.stages:
+        if stage.kind == "check":
+            yield f"  before it writes, the CPU {describe_stage(plan.op, stage)}"
+            continue
         yield f"  {plan.stages[stage]} {describe_stage(plan.op, stage)}"
         if not stage.passes:
             yield from (
@@ -226,4 +294,9 @@ def _labelled(draft: Draft) -> Iterator[tuple[str, Node]]:
         label = tensor_label(store.target) + "".join(
             f"[{a}={i}]" for a, i in store.fixed
         )
-        yield from zip((label, f"mask of {label}"), store.roots)
+        label += "".join(f"[{c.whole}: part {c.number}]" for c in store.cuts)
+        indexed = (
+            f"{axis} of {label}"
+            for axis, _ in (store.update.at if store.update else ())
+        )
+        yield from zip((label, f"mask of {label}", *indexed), store.roots)

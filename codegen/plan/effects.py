@@ -61,7 +61,9 @@ class Effects:
     def written(self, store: Store) -> int:
         kind = store.value.kind
         return self.number(
-            Operand(store.target, kind, "write", store.axes, store.fixed)
+            Operand(
+                store.target, kind, "write", store.axes, store.fixed, (), store.cuts
+            )
         )
 
     def accumulate(

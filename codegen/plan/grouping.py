@@ -6,11 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeGuard
 
+from codegen.formula.op import Jagged
 from codegen.ir.effort import spend
 from codegen.ir.graph import NO_AXES, Axes, Names, Node, find, rewrite, walk
 from codegen.ir.nodes import IsSeparate, Tensor
-from codegen.ir.structural import Produced
+from codegen.ir.structural import Produced, Space
 from codegen.ops.access import Gather
+from codegen.ops.parts import Part
 from codegen.ops.reduce import Reduce, evaluate_over
 from codegen.passes.draft import Store, roots_of, with_roots
 
@@ -32,11 +34,18 @@ class Group:
     looped: Axes
     order: tuple[str, ...] | None = None
     reverse: bool = False
+    jagged: Jagged | None = None
     produces: dict[Produced, int] = field(default_factory=dict)
     stores: list[Store] = field(default_factory=list)
     needs: list[Group] = field(default_factory=list)
     # Values that the last pass also sums across the rows.
     spreads: list[Store] = field(default_factory=list)
+
+    @property
+    def space(self) -> Space:
+        return Space(
+            self.kind, self.kept, self.looped, self.order, self.reverse, self.jagged
+        )
 
     @property
     def roots(self) -> list[Node]:
@@ -105,7 +114,7 @@ class Grouping:
             home = self.home.get(node)
             if home and home is not group and group in home.upstream():
                 return False
-            if isinstance(node, Gather) and node.args[0] in group.produces:
+            if isinstance(node, Gather | Part) and node.args[0] in group.produces:
                 return False
         return True
 
@@ -119,6 +128,9 @@ class Grouping:
             group = Group("select", NO_AXES, store.space, store.axes)
         else:
             group = Group("map", NO_AXES, store.space)
+            if jagged := store.jagged:
+                inner = frozenset([jagged.inner])
+                group = Group("segments", store.space - inner, inner, jagged=jagged)
             options = self.groups if among is None else among
             ranked = [(self._benefit(option, store), option) for option in options]
             benefit, best = max(ranked, key=lambda pair: pair[0], default=(0, group))
@@ -130,9 +142,11 @@ class Grouping:
         fills = store.space == group.kept | group.looped
         if not group.is_shared or not self.admits(group, store.roots):
             return 0
+        if store.jagged != group.jagged and (fills or store.jagged):
+            return 0
         used = visible(store.roots)
         if any(node in group.produces for node in used):
-            return 3 if fills or store.space == group.kept else 0
+            return 3 if fills or (store.space == group.kept and not store.jagged) else 0
         if not fills:
             return 0
         if group.kind == "map":
@@ -140,7 +154,7 @@ class Grouping:
         large = {
             node
             for node in used
-            if isinstance(node, Tensor) and node.axes == store.space
+            if isinstance(node, Tensor) and node.axes == {*store.axes}
         }
         return 0 if large.isdisjoint(visible(group.roots)) else 2
 
@@ -149,8 +163,8 @@ class Grouping:
         alike = (
             group
             for group in (self.groups if node.shares_stage else ())
-            if (group.kind, group.kept, group.looped, group.order, group.reverse)
-            == space
+            if group.space == space
+            and all(other.shares_stage for other in group.produces)
             and self.admits(group, node.args)
         )
         group = self._sources.setdefault(node.source, next(alike, Group(*space)))

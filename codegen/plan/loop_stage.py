@@ -19,7 +19,7 @@ from codegen.ops.loop_program import LoopProgram, Outcome, Output
 from codegen.ops.reduce import Reduce
 from codegen.passes.draft import Store
 from codegen.plan.loop_model import Assignment, Buffer, LoopKernel, Nest, Phase, Role
-from codegen.plan.model import Operand, Slot, Stage
+from codegen.plan.model import Operand, Slot, Stage, reading
 
 
 def loop_stage(
@@ -315,9 +315,7 @@ class _Builder:
     def _beside(self, phase: Phase, value: Node, axes: Axes) -> Node:
         """As an operand of something over `axes`: from a buffer, if the loops would repeat it."""
         if isinstance(value, Tensor):
-            operand = Operand(
-                value.name, value.kind, "read", self.shapes.ordered(value.axes)
-            )
+            operand = reading(value, self.shapes.ordered(value.axes))
             return self._staged(operand, "Read")
         is_repeated = (axes - value.axes) & (self.spanned | {self.axis})
         if not is_repeated or not value.args or free_counters([value])[value]:

@@ -16,7 +16,10 @@ from codegen.formula.op import Op, Path, TensorType, gradient_name
 from codegen.ir.build import TRUE
 from codegen.ir.folds import Fold
 from codegen.ir.graph import Node, tensors_read
+from codegen.ir.nodes import Cut, Tensor, cuts_of
+from codegen.ir.structural import Start
 from codegen.plan.loop_model import LoopKernel
+from codegen.plan.routine_model import Routine
 from runtime.dtypes import Kind
 
 Access = Literal["read", "write", "scatter", "append", "take", "position", "spread"]
@@ -50,6 +53,19 @@ class Operand:
     axes: tuple[str, ...]
     fixed: tuple[tuple[str, int], ...] = ()
     indexed: tuple[str, ...] = ()
+    # All of those are axes of this view of the tensor.
+    cuts: tuple[Cut, ...] = ()
+
+
+def reading(
+    tensor: Tensor,
+    axes: tuple[str, ...],
+    fixed: tuple[tuple[str, int], ...] = (),
+    indexed: tuple[str, ...] = (),
+) -> Operand:
+    return Operand(
+        tensor.name, tensor.kind, "read", axes, fixed, indexed, cuts_of(tensor)
+    )
 
 
 @dataclass(frozen=True)
@@ -106,8 +122,9 @@ class Stage:
     A `scatter` stage's rows never add to the same element. A `select` stage keeps
     nothing. Only the last pass stores.
 
-    Two kinds have no passes. A `loop` is described by its `loop`. A `sort` reads its first
-    operand, and writes positions to its second; `reverse` makes it descend.
+    Some kinds have no `passes`. A `loop` is described by its `loop`, and `segments`, `write`
+    and `check` by their `routine`. A `sort` reads its first operand, and writes positions to
+    its second; `reverse` makes it descend.
     """
 
     kind: str
@@ -133,6 +150,7 @@ class Stage:
     # The same work on the same operands and uniforms, in more passes with less arithmetic.
     in_simple_folds: Stage | None = field(default=None, compare=False)
     loop: LoopKernel | None = None
+    routine: Routine | None = None
 
     @staticmethod
     def without_passes(
@@ -148,6 +166,11 @@ class Stage:
         )
 
     @property
+    def family(self) -> str:
+        """The name of its templates and headers."""
+        return "routine" if self.routine else self.kind
+
+    @property
     def in_cache(self) -> Stage | None:
         """That stage, if the row kernel of a CPU gains from it.
 
@@ -158,7 +181,9 @@ class Stage:
 
     @property
     def effects(self) -> list[Effect]:
-        """Those between the passes, then those in them. A loop's only keep values."""
+        """Those between the passes, then those in them. A loop's or a routine's only keep values."""
+        if self.routine:
+            return [Effect("keep", 0, (root,), TRUE) for root in self.routine.roots]
         if self.loop:
             return [Effect("keep", 0, a.values, TRUE) for a in self.loop.assignments()]
         return [effect for step in (*self.rows, *self.passes) for effect in step]
@@ -174,7 +199,7 @@ class Temporary:
 
     name: str
     type: TensorType
-    zeroed: bool = False
+    starts_as: Start | None = None
     stands_for: str | None = None
     # Whether it has a first axis more, for the parts of a spread.
     in_parts: bool = False
@@ -199,7 +224,10 @@ class Shortcut:
 
 @dataclass(frozen=True)
 class Program:
-    """`overwrites_safely`: a result may be the very memory of an argument."""
+    """`overwrites_safely`: a result may be the very memory of an argument.
+
+    Only the CPU runs the stages of the kind `check`. On a GPU a failed check ends the process's work.
+    """
 
     stages: tuple[Stage, ...]
     temporaries: tuple[Temporary, ...]
@@ -259,7 +287,7 @@ class Plan:
     op: Op
     paths: tuple[PlannedPath, ...]
     stages: Mapping[Stage, str]
-    # The same, followed by the stages of the shortcuts that each back end takes.
+    # The same, followed by the checks and the stages of shortcuts that each back end runs.
     cpu_stages: Mapping[Stage, str]
     cuda_stages: Mapping[Stage, str]
 

@@ -17,7 +17,7 @@ def plan_op(op: Op) -> Plan:
     stages: dict[Stage, str] = {}
     for direction in ("forward", "backward"):
         found = (s for path in paths for s in getattr(path, direction).stages)
-        new = [stage for stage in dict.fromkeys(found) if stage not in stages]
+        new = [s for s in dict.fromkeys(found) if s not in stages and s.kind != "check"]
         stages |= {stage: f"{direction}_{number}" for number, stage in enumerate(new)}
     programs = (p for path in paths for p in (path.forward, path.backward))
     shortcuts = [program.shortcut for program in programs if program.shortcut]
@@ -31,6 +31,8 @@ def plan_op(op: Op) -> Plan:
 
     on_cpu = with_shortcuts(s for each in shortcuts for s in (each.fused, each.whole))
     on_cuda = with_shortcuts(each.in_parts for each in shortcuts if each.in_parts)
+    checks = (s for path in paths for s in path.forward.stages if s.kind == "check")
+    on_cpu |= {stage: f"check_{n}" for n, stage in enumerate(dict.fromkeys(checks))}
     return Plan(op, paths, stages, on_cpu, on_cuda)
 
 

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from codegen.formula.op import Shapes
 from codegen.ir import build
-from codegen.ir.folds import AMAX
-from codegen.ir.graph import NO_AXES, Names, Node, find, rewrite, walk
+from codegen.ir.graph import NO_AXES, Axes, Names, Node, find, rewrite, walk
 from codegen.ir.kernel_nodes import free_counters
-from codegen.ir.nodes import Check, Const, IsSeparate, Tensor
+from codegen.ir.nodes import Check, Const, IsSeparate, Tensor, TensorPart, cuts_of
 from codegen.ir.structural import Produced
 from codegen.ops.access import Gather
-from codegen.ops.reduce import over_any
+from codegen.ops.parts import as_view
+from codegen.ops.update import RowReduce
 from codegen.passes.draft import Store, roots_of, with_roots
 from codegen.plan import fusion
 from codegen.plan.grouping import Group, Grouping, visible
 from codegen.plan.model import Program, Shortcut, Stage, Temporary
 from codegen.plan.steps import build_stage
+from codegen.plan.updates import update_sets
 
 _TEMPORARY_DTYPES = {"float": "acc", "int": "int64", "bool": "bool"}
 
@@ -30,6 +32,18 @@ def plan_program(
     return _Planner(list(stores), written, shapes, names).plan()
 
 
+def _viewing(node: Node, args: tuple[Node, ...]) -> Node:
+    return as_view(node.with_args(args))
+
+
+def _view_orders(stores: Sequence[Store], shapes: Shapes) -> Iterator[tuple[str, ...]]:
+    for view in find(TensorPart, roots_of(stores)):
+        if view.name in shapes.arguments:
+            whole = Store(view.name, shapes.arguments[view.name].order, view)
+            yield reduce(Store.in_part, view.cuts, whole).axes
+    yield from (store.axes for store in stores if store.cuts)
+
+
 class _Planner:
     def __init__(
         self,
@@ -38,9 +52,11 @@ class _Planner:
         shapes: Shapes,
         names: Names,
     ) -> None:
-        self.written, self.shapes, self.names = written, shapes, names
+        self.written, self.names = written, names
         self.temporaries: list[Temporary] = []
-        self.stores = self._checking_first(stores)
+        self.stores = with_roots(stores, rewrite(roots_of(stores), _viewing, names))
+        self.shapes = replace(shapes, views=tuple(_view_orders(self.stores, shapes)))
+        self.checked: set[Node] = set()
         self.grouping = Grouping(self.stores)
         self.in_memory: dict[Node, Tensor] = {}
 
@@ -56,39 +72,12 @@ class _Planner:
         shortcut = self._shortcut(dict(zip(groups, stages, strict=True)), guards)
         return Program(tuple(stages), tuple(self.temporaries), safe, shortcut)
 
-    def _checking_first(self, stores: list[Store]) -> list[Store]:
-        """Checks the few indices of a large write in a stage of their own.
-
-        The write then cannot fail midway, and needs no temporary.
-        """
-        writes = [store for store in stores if store.target in self.written]
-        found = [n for n in find(Check, roots_of(writes)) if not n.uniform]
-        free = free_counters(found)
-        if not found or not all(
-            not free[check]
-            and not find(Produced, [check])  # type: ignore[type-abstract]
-            and any(check.axes < store.space for store in writes)
-            for check in found
-        ):
-            return stores
-        checking = []
-        for check in found:
-            largest = over_any(AMAX, check, self.shapes.ordered(check.axes))
-            checking.append(Store(self._temporary(largest).name, (), largest))
-
-        def rule(node: Node, args: tuple[Node, ...]) -> Node:
-            return args[0] if node in found else node.with_args(args)
-
-        return [
-            *checking,
-            *with_roots(stores, rewrite(roots_of(stores), rule, self.names)),
-        ]
-
     def _overwrites_safely(self, group: Group, stage: Stage) -> bool:
         """Whether each element is read before it is stored, and nothing fails midway."""
         return (
             group.is_shared
-            and not any(operand.indexed or operand.fixed for operand in stage.operands)
+            and not stage.routine
+            and not any(o.indexed or o.fixed or o.cuts for o in stage.operands)
             and not any(isinstance(node, Check) for node in walk(group.roots))
             and (not group.produces or all(s.space > group.kept for s in self.stores))
         )
@@ -140,15 +129,17 @@ class _Planner:
     ) -> Tensor:
         name = f"temporary {len(self.temporaries)}"
         type = self.shapes.plain_type(dtype or _TEMPORARY_DTYPES[node.kind], node.axes)
-        zeroed = isinstance(node, Produced) and node.starts_as_zeros
-        self.temporaries.append(Temporary(name, type, zeroed, stands_for, in_parts))
+        start = node.starts_as if isinstance(node, Produced) else None
+        self.temporaries.append(Temporary(name, type, start, stands_for, in_parts))
         return build.tensor(name, node.kind, node.axes)
 
     def _place_result(self, store: Store) -> None:
         """A value with a stage of its own needs no copy, if it is a result and nothing else."""
         node = store.value
         others = roots_of(other for other in self.stores if other is not store)
-        whole = node.axes == store.space and not store.mask and not store.fixed
+        whole = node.axes == store.space and not (
+            store.mask or store.fixed or store.cuts
+        )
         if (
             not isinstance(node, Produced)
             or node.shares_stage
@@ -158,7 +149,7 @@ class _Planner:
             self.grouping.place(store)
             return
         home = self.grouping.home[node]
-        if not node.starts_as_zeros:
+        if not node.starts_as:
             home.stores.append(store)
             return
         name = self._materialise(node, stands_for=store.target).name
@@ -178,32 +169,60 @@ class _Planner:
 
     def _with_writes(self, groups: list[Group]) -> list[Group]:
         """Writes come last, so that every read sees old values and an error none."""
-        writes = [store for store in self.stores if store.target in self.written]
-        tail = groups[-1:]
+        every = [store for store in self.stores if store.target in self.written]
+        writes = [store for store in every if not store.update]
+        checks = self._checks(every)
+        joins = not any(group.needs for group in checks)
+        before, tail = (groups[:-1], groups[-1:]) if joins else (groups, [])
         for store in writes:
             fitting = [g for g in tail if store.space == g.kept | g.looped]
             group = self.grouping.place(store, fitting)
             if group not in tail:
                 tail.append(group)
-        groups = groups[:-1] + tail
+        groups = before + checks + tail
         copies: list[Group] = []
         for place, group in enumerate(groups):
             for number, store in enumerate(group.stores):
                 if store in writes and self._endangers(store, groups[place:]):
                     group.stores[number], copy = self._deferred(store)
                     copies.append(Group("map", NO_AXES, copy.space, stores=[copy]))
-        return groups + copies
+        updates = []
+        for rows, stores in update_sets([s for s in every if s.update], self.shapes):
+            updates.append(group := Group("write", rows, NO_AXES))
+            for store in stores:
+                self.grouping.add(group, store)
+        return groups + copies + updates
+
+    def _checks(self, writes: Sequence[Store]) -> list[Group]:
+        """The CPU makes the checks of all writes first, so that none can fail midway."""
+        found = [
+            n
+            for n in visible(roots_of(writes))
+            if isinstance(n, Check) and not n.uniform
+        ]
+        free, groups = free_counters(found), dict[Axes, Group]()
+        for check in found:
+            if not free[check] and not find(RowReduce, [check]):
+                axes = self.shapes.ordered(check.axes)
+                group = groups.setdefault(
+                    check.axes, Group("check", check.axes, NO_AXES)
+                )
+                self.grouping.add(group, Store("", axes, check))
+                self.checked.add(check)
+        return list(groups.values())
 
     def _endangers(self, store: Store, groups: Sequence[Group]) -> bool:
         """Whether something in `groups` can fail, or read the target after the store."""
         for group in groups:
             for node in visible(group.roots):
-                if isinstance(node, Check) and not node.uniform:
+                if isinstance(node, Check) and not (
+                    node.uniform or node in self.checked
+                ):
                     return True
                 base = node.args[0] if isinstance(node, Gather) else node
                 if not isinstance(base, Tensor) or base.name != store.target:
                     continue
-                if group is not groups[0]:
+                if group is not groups[0] or cuts_of(base) != store.cuts:
                     return True
                 if isinstance(node, Gather):
                     constant = all(isinstance(i, Const) for i in node.args[1:])
@@ -214,7 +233,7 @@ class _Planner:
     def _deferred(self, store: Store) -> tuple[Store, Store]:
         shaped = build.tensor(store.target, store.value.kind, store.axes)
         tensor = self._temporary(shaped, f"@{store.target}")
-        return replace(store, target=tensor.name, fixed=()), replace(
+        return replace(store, target=tensor.name, fixed=(), cuts=()), replace(
             store, value=tensor
         )
 
@@ -248,7 +267,7 @@ class _Planner:
         def rule(node: Node, args: tuple[Node, ...]) -> Node:
             if replaced(node):
                 return instead[node] if node in instead else self.in_memory[node]
-            return node.with_args(args)
+            return _viewing(node, args)
 
         return group.rewritten(
             lambda roots: rewrite(roots, rule, self.names, lambda n: not replaced(n))

@@ -21,7 +21,9 @@ from codegen.ops.access import Gather
 from codegen.plan import costs
 from codegen.plan.effects import Effects
 from codegen.plan.grouping import Group, in_simple_folds
-from codegen.plan.model import Effect, Operand, Repeat, Slot, Stage, Step
+from codegen.plan.model import Effect, Operand, Repeat, Slot, Stage, Step, reading
+from codegen.plan.routine_model import ROUTINES
+from codegen.plan.routine_stage import routine_stage
 
 
 def build_stage(group: Group, guard: Node, shapes: Shapes, names: Names) -> Stage:
@@ -29,6 +31,8 @@ def build_stage(group: Group, guard: Node, shapes: Shapes, names: Names) -> Stag
     first = next(iter(group.produces), None)
     if first and (own := first.own_stage(group, guard, shapes, names)):
         return own
+    if group.kind in ROUTINES:
+        return routine_stage(group, guard, shapes, names)
     operands: dict[Operand, int] = {}
     uniforms: dict[Node, int] = {}
 
@@ -239,7 +243,7 @@ class _StageBuilder:
         if not isinstance(node, Tensor):
             return node
         axes = self.shapes.ordered(node.axes)
-        return self.effects.load(Operand(node.name, node.kind, "read", axes))
+        return self.effects.load(reading(node, axes))
 
     def _indexed_load(self, node: Gather, done: dict[Node, Node]) -> Node:
         operand = node.operand(self.shapes)

@@ -123,7 +123,7 @@ def read_entry(node: Node, directory: Path, report: Report) -> Reading | None:
     tensors_are_complete &= len(report.mistakes) == mistakes_before
     backward = _backward(fields.take("backward"), signature, tensors, axes, report)
     samples = read_samples(
-        fields.take("samples"), signature, tensors, tensors_are_complete, report
+        fields.take("samples"), signature, tensors, axes, tensors_are_complete, report
     )
     variants = read_autogen(fields.take("autogen"), signature, report)
     if dispatch and sources and fields.lacks("compute") and tensors_are_complete:

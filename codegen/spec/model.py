@@ -31,6 +31,11 @@ def is_unit(axis: str) -> bool:
     return axis.startswith(UNIT)
 
 
+def bounds_axis(segments: str) -> str:
+    """The hidden name of the axis of their offsets, which is also its size."""
+    return f"{segments} + 1"
+
+
 @dataclass(frozen=True)
 class Group:
     """`(G, K)`: one tensor axis seen as several."""
@@ -60,6 +65,12 @@ class Declaration:
     text: Text
     dtype_class: str
     pattern: Pattern | None
+    # The two axes of `offsets[B -> L]`, which is an `index[B + 1]`.
+    cuts: tuple[Axis, ...] = ()
+
+    @property
+    def parts(self) -> Pattern:
+        return (*self.cuts, *(self.pattern or ()))
 
 
 @dataclass(frozen=True)
@@ -96,9 +107,11 @@ class Check:
 
 @dataclass(frozen=True)
 class Distribution:
+    """A parameter that is text is an expression of sizes and `int` arguments."""
+
     kind: Literal["uniform", "normal", "integers"]
-    first: float
-    second: float
+    first: float | str
+    second: float | str
 
 
 @dataclass(frozen=True)

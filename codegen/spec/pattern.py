@@ -18,13 +18,14 @@ from codegen.spec.model import (
     Group,
     Pattern,
     Star,
+    bounds_axis,
     is_unit,
 )
 from codegen.spec.names import check_name
 from codegen.spec.source import Refusal, quote, strip
 from runtime.dtypes import DTYPES, FAMILIES
 
-CLASSES = (*FAMILIES, *DTYPES)
+CLASSES = (*FAMILIES, "offsets", *DTYPES)
 _OTHER_SPELLINGS = {
     "half": "float16",
     "fp16": "float16",
@@ -46,6 +47,8 @@ def parse_declaration(text: Text) -> Declaration:
         near = suggestion(_OTHER_SPELLINGS.get(word.value, word.value.lower()), CLASSES)
         advice = near or f"; the classes are {', '.join(CLASSES)}"
         raise Refusal(word, f"unknown class {quote(word.value)}{advice}")
+    if word.value == "offsets":
+        return _offsets(text, cursor)
     if not cursor.take("["):
         cursor.expect_end("`[` and a pattern, or nothing")
         return Declaration(text, word.value, None)
@@ -54,6 +57,21 @@ def parse_declaration(text: Text) -> Declaration:
         raise cursor.unexpected("nothing more (only `func` marks a tensor as optional)")
     cursor.expect_end("nothing after the pattern")
     return Declaration(text, word.value, pattern)
+
+
+def _offsets(text: Text, cursor: Cursor) -> Declaration:
+    form = "as in `offsets[B -> L]`"
+    cursor.expect("[", f"the segments and the axis that they cut, {form}")
+    outer = _axis_name(cursor, f"the axis of the segments, {form}")
+    cursor.expect("->", f"`->` and the axis that is cut, {form}")
+    inner = _axis_name(cursor, f"the axis that is cut, {form}")
+    cursor.expect("]", f"`]`, {form}")
+    cursor.expect_end("nothing after the pattern")
+    if outer.value == inner.value:
+        raise Refusal(inner, f"the segments need an axis of their own, {form}")
+    bounds = replace(outer, value=bounds_axis(outer.value))
+    pattern = (Axis(bounds, size=Text(bounds.value)),)
+    return Declaration(text, "index", pattern, (Axis(outer), Axis(inner)))
 
 
 def named_parts(pattern: Pattern | None) -> Iterator[Axis | Star]:

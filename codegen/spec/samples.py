@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, cast
 
 from codegen.errors import Text, suggestion
 from codegen.spec.literals import read_integer, read_number
 from codegen.spec.model import (
     Argument,
+    Axis,
     Declaration,
     Distribution,
     Signature,
@@ -23,6 +24,10 @@ from codegen.spec.tensors import arguments_by_name, axes_by_name, class_of, kind
 
 DISTRIBUTIONS = ("uniform", "normal", "integers")
 _CALL = re.compile(r"(\w+)\s*\(([^()]*)\)")
+_TERM = r"(?:[A-Za-z_]\w*|0|[1-9]\d{0,17})"
+_OF_SIZES = re.compile(
+    rf"-? *{_TERM}(?: *[-+*] *{_TERM}| *// *[1-9]\d{{0,17}}){{0,20}}", re.ASCII
+)
 _BOOLS = {"true": True, "false": False}
 _YAML_BOOLS = {**_BOOLS, "yes": True, "no": False, "on": True, "off": False}
 _NON_FINITE = re.compile(r"([-+]?)\.?(inf|nan)", re.IGNORECASE)
@@ -32,16 +37,26 @@ def read_samples(
     node: Node,
     signature: Signature,
     tensors: Mapping[str, Declaration],
+    other_axes: Sequence[Axis],
     tensors_are_complete: bool,
     report: Report,
 ) -> dict[str, tuple[Value, ...] | Distribution]:
     arguments, axes = arguments_by_name(signature), axes_by_name(tensors)
+    sizes = [*axes, *(axis.name.value for axis in other_axes)]
+    sizes += (
+        name
+        for name, argument in arguments.items()
+        if argument.type in ("int", "SymInt") and not argument.optional
+    )
     samples: dict[str, tuple[Value, ...] | Distribution] = {}
     for key, value in report.pairs(node, "lines such as `dim: [-1, 0]`"):
         name = key.value
         with report.attempt():
+            if name in tensors and tensors[name].cuts:
+                message = f"tests draw `{name}` themselves; list sizes for its axes"
+                raise Refusal(key, message)
             if name in arguments and arguments[name].type == "Tensor":
-                samples[name] = _distribution(value, class_of(name, tensors))
+                samples[name] = _distribution(value, class_of(name, tensors), sizes)
             elif name in arguments:
                 samples[name] = tuple(_value(n, arguments[name]) for n in _some(value))
             elif isinstance(axes.get(name), Star):
@@ -106,7 +121,7 @@ def _value(node: Node, argument: Argument) -> Value:
     raise unexpected(node, expected)
 
 
-def _distribution(node: Node, dtype_class: str) -> Distribution:
+def _distribution(node: Node, dtype_class: str, sizes: Sequence[str]) -> Distribution:
     text = strip(node.text)
     call = _CALL.fullmatch(text.value) if isinstance(node, Scalar) else None
     if not call:
@@ -125,7 +140,9 @@ def _distribution(node: Node, dtype_class: str) -> Distribution:
     parameters = split_at_commas(text.slice(*call.span(2)))
     if len(parameters) != 2:
         raise Refusal(text, f"`{kind}` takes two numbers, not {len(parameters)}")
-    first, second = (_parameter(parameter, kind) for parameter in parameters)
+    first, second = (_parameter(each, kind, sizes) for each in parameters)
+    if isinstance(first, str) or isinstance(second, str):
+        return Distribution(kind, first, second)
     if kind == "normal" and second < 0:
         raise Refusal(parameters[1], "a standard deviation cannot be negative")
     if kind == "uniform" and first > second:
@@ -135,10 +152,12 @@ def _distribution(node: Node, dtype_class: str) -> Distribution:
     return Distribution(kind, first, second)
 
 
-def _parameter(text: Text, kind: str) -> float:
+def _parameter(text: Text, kind: str, sizes: Sequence[str]) -> float | str:
     number = read_integer(text) if kind == "integers" else read_number(text)
-    if number is None:
-        raise unexpected(
-            Scalar(text), "an integer" if kind == "integers" else "a number"
-        )
-    return number
+    if number is not None:
+        return number
+    names = re.findall(r"[A-Za-z_]\w*", text.value)
+    if names and _OF_SIZES.fullmatch(text.value) and {*names} <= {*sizes}:
+        return text.value
+    expected = "an integer" if kind == "integers" else "a number"
+    raise unexpected(Scalar(text), f"{expected}, or sizes as in `V - 1`")

@@ -32,6 +32,7 @@ def read_tensors(
             declarations[name.value] = parse_declaration(text)
     if signature:
         _check_together(declarations, signature, report)
+        _check_offsets(declarations, signature, report)
     return declarations
 
 
@@ -66,7 +67,7 @@ def read_axes(
 def axes_by_name(
     tensors: Mapping[str, Declaration], others: Iterable[Axis] = ()
 ) -> dict[str, Axis | Star]:
-    parts = (part for each in tensors.values() for part in named_parts(each.pattern))
+    parts = (part for each in tensors.values() for part in named_parts(each.parts))
     return {part.name.value: part for part in (*others, *parts)}
 
 
@@ -108,7 +109,7 @@ def _check_together(
                 "only a result can be `acc`; an argument that takes no part in "
                 "promotion is `param`",
             )
-        for part in named_parts(declaration.pattern):
+        for part in named_parts(declaration.parts):
             name = part.name.value
             first = first_uses.setdefault(name, part)
             is_read = tensor in arguments and not arguments[tensor].written
@@ -134,3 +135,31 @@ def _check_together(
                     else "rename one"
                 )
                 report.add(part.name, f"axis `{name}` has the name of {role}; {advice}")
+
+
+def _check_offsets(
+    declarations: Mapping[str, Declaration], signature: Signature, report: Report
+) -> None:
+    arguments, segments = arguments_by_name(signature), dict[str, str]()
+    for name, declaration in declarations.items():
+        if not declaration.cuts:
+            continue
+        argument = arguments.get(name)
+        if not argument or argument.optional or argument.written:
+            message = "`offsets` must be a plain `Tensor` argument"
+            report.add(declaration.text, f"{message}; declare `{name}` as an `index`")
+        outer, inner = (axis.name for axis in declaration.cuts)
+        above = outer.value
+        while above in segments and above != inner.value:
+            above = segments[above]
+        if inner.value in segments:
+            report.add(inner, f"other offsets already cut `{inner.value}`")
+        elif above == inner.value:
+            report.add(inner, f"`{outer.value}` is itself cut by `{inner.value}`")
+        else:
+            segments[inner.value] = outer.value
+        types = (each.pattern for each in declarations.values())
+        for part in (part for pattern in types for part in named_parts(pattern)):
+            is_own = part.name.value in (outer.value, inner.value)
+            if is_own and isinstance(part, Axis) and part.optional:
+                report.add(part.name, f"`{name}` needs this axis, so it takes no `?`")

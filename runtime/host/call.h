@@ -31,8 +31,8 @@ struct Slot {
   const Tensor* like = nullptr;
   program::Type type = Dtype::Float32;
   bool declared = false;
-  // Whether it starts as zeros, and whether a temporary is its result's memory.
-  bool zeroed = false;
+  // What it starts as, if it is updated, and whether a temporary is its result's memory.
+  std::optional<program::Start> start;
   bool aliased = false;
 };
 
@@ -79,7 +79,7 @@ class Call : public Shapes {
   }
 
   [[noreturn]] void fail_at(const program::Site& site, int64_t value) const final {
-    if (!site.axis) throw Refusal{with_shapes(site.message)};
+    if (!site.axis) throw Refusal{with_shapes(site.message), site.index_error};
     throw Refusal{filled("index {}, from `", {value}) + site.message +
                       "`, is out of range for axis " + site.axis->name +
                       filled(" of size {}", {site.axis->size}),

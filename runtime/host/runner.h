@@ -5,6 +5,8 @@
 #include <ATen/Parallel.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <forward_list>
+
 #include "call.h"
 
 namespace opmill::host {
@@ -28,16 +30,16 @@ class Runner : public Call {
     if (emulator_->failed()) ask_python(binding_, "fault");
   }
 
-  void zero(Tensor& temporary, const Tensor* result) final {
+  void start(Tensor& temporary, program::Start start, const Tensor* result) final {
     Slot& slot = slots_[number_of(temporary)];
-    slot.zeroed = true;
+    slot.start = start;
     if (!result || !result->present || result->dtype != slot.type.dtype) return;
     // A scatter adds straight into such an output, and need not reach every element.
     Slot& output = slots_[number_of(*result)];
     temporary = *result;
     slot.tensor = output.tensor;
-    slot.aliased = output.zeroed = true;
-    slot.tensor->zero_();
+    slot.aliased = true, output.start = start;
+    fill(*slot.tensor, start);
   }
 
   bool is_separate(const Tensor& temporary) const final {
@@ -57,7 +59,14 @@ class Runner : public Call {
     c10::SmallVector<Operand, 12> operands;
     c10::SmallVector<const Tensor*, 12> tensors(total);
     operands.resize_for_overwrite(total);
-    for (int n = 0; n < total; ++n) tensors[n] = enter(item(stage.operands, n), operands[n]);
+    std::forward_list<PartOfTensor> parts;
+    for (int n = 0; n < total; ++n) {
+      const Use& use = item(stage.operands, n);
+      tensors[n] = enter(use, operands[n]);
+      for (const program::Cut& cut : use.cuts) {
+        if (tensors[n]) tensors[n] = take_part(*tensors[n], cut, parts.emplace_front(), operands[n]);
+      }
+    }
     Launch launch;
     Services services(*this, stage, launch);
     launch.operand_count = total;
@@ -97,7 +106,11 @@ class Runner : public Call {
       }
     }
     if (!loops) lay_out(stage, table, launch);
-    if (loops && !lay_out_loop(stage, table, launch)) return;
+    if (stage.is_routine) {
+      if (!lay_out_routine(stage, table, launch)) return;
+    } else if (loops && !lay_out_loop(stage, table, launch)) {
+      return;
+    }
     kernels_->choose(stage.number, launch, innermost, ask)(launch);
     // The caching allocator hands freed GPU memory only to later work on the same stream.
     if (!emulator_) scratch_.clear();
@@ -191,6 +204,17 @@ class Runner : public Call {
     Launch& launch_;
   };
 
+  static void fill(const at::Tensor& tensor, program::Start start) {
+    const bool lowest = start == program::Start::Lowest;
+    if (start == program::Start::Zero) {
+      tensor.zero_();
+    } else if (tensor.is_floating_point()) {
+      tensor.fill_(lowest ? -kInfinity : kInfinity);
+    } else {
+      tensor.fill_(lowest ? INT64_MIN : INT64_MAX);
+    }
+  }
+
   void choose_back_end() {
     Registration& own = *binding_.registration;
     if (device_.is_cuda()) {
@@ -224,7 +248,7 @@ class Runner : public Call {
     const Slot& slot = slots_[number];
     if (!slot.tensor && number >= op.temporary(0)) {
       allocate_declared(number);
-      if (slot.zeroed) slot.owned.zero_();
+      if (slot.start) fill(slot.owned, *slot.start);
       announce(number);
     }
     if (!slot.tensor) return nullptr;
@@ -247,7 +271,7 @@ class Runner : public Call {
   void announce(int number) {
     const Slot& slot = slots_[number];
     if (!emulator_ || !slot.tensor) return;
-    const bool updated = slot.zeroed || (number < count(op.arguments) && contains(writes_, number));
+    const bool updated = slot.start || (number < count(op.arguments) && contains(writes_, number));
     announce(label(number), *slot.tensor,
              updated                     ? emulator::Access::InOut
              : number >= op.temporary(0) ? emulator::Access::Scratch

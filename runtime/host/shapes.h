@@ -82,6 +82,12 @@ class StrideTable {
   int64_t* const rows_;
 };
 
+// A strided view, with a dimension for each of its axes.
+struct PartOfTensor {
+  Tensor tensor;
+  Shape shape;
+};
+
 struct Innermost;
 
 class Shapes : public program::Call {
@@ -107,6 +113,10 @@ class Shapes : public program::Call {
   // that told any order.
   bool shape_of(const Layout& layout, const Tensor* like, Shape& shape) const;
 
+  // Moves the operand to the start of the view, which `part` then holds.
+  const Tensor* take_part(const Tensor& whole, const program::Cut& cut, PartOfTensor& part,
+                          Operand& operand) const;
+
   // Fills the table, and the indexed axes of a launch whose operands have all else set.
   // `tensors` are null for the operands without strides.
   void tabulate(const Stage& stage, const Tensor* const* tensors, Launch& launch,
@@ -119,6 +129,8 @@ class Shapes : public program::Call {
                        Launch& launch, Innermost& found) const;
   // The same for a loop along an axis. False if it has nothing to write.
   bool lay_out_loop(const Stage& stage, const StrideTable& table, Launch& launch) const;
+  // The same for a routine. False if it has no row.
+  bool lay_out_routine(const Stage& stage, const StrideTable& table, Launch& launch) const;
   void find_innermost(const Stage& stage, const Tensor* const* tensors, Innermost& found) const;
 
  private:

@@ -33,6 +33,37 @@ bool StrideTable::continues(const Launch& launch, int dim) const {
   return true;
 }
 
+const Tensor* Shapes::take_part(const Tensor& whole, const program::Cut& cut, PartOfTensor& part,
+                                Operand& operand) const {
+  int64_t strides[kMaxRank], inside = 1;
+  int into[kMaxRank];
+  strides_of(&whole, strides, true);
+  const int64_t step = cut.whole.dims ? strides[lowest(cut.whole.dims)] : 0;
+  const int count = list_dims(cut.into, into);
+  for (int k = count; k-- > 0; inside = program::times(inside, sizes_[into[k]]))
+    strides[into[k]] = program::times(inside, step);
+  // The program has checked the sum of the parts, but that may have wrapped around.
+  if (cut.start < 0 || inside > cut.whole.size - cut.start)
+    throw Refusal{std::string("the parts of ") + cut.whole.name + " are larger than it"};
+  if (operand.data) operand.data += cut.start * step * item_size(operand.dtype);
+
+  Tensor& view = part.tensor;
+  view.present = true, view.dtype = whole.dtype;
+  view.shape = part.shape.sizes, view.strides = part.shape.strides;
+  const auto add = [&](int dim) {
+    view.layout.dims |= bit(dim), view.layout.order[view.layout.count++] = dim;
+    part.shape.sizes[view.rank] = sizes_[dim], part.shape.strides[view.rank++] = strides[dim];
+  };
+  for (int k = 0; k < whole.layout.count; ++k) {
+    if (!(cut.whole.dims & bit(whole.layout.order[k]))) {
+      add(whole.layout.order[k]);
+    } else {
+      for (int n = 0; n < count; ++n) add(into[n]);
+    }
+  }
+  return &view;
+}
+
 void Shapes::tabulate(const Stage& stage, const Tensor* const* tensors, Launch& launch,
                       StrideTable& table) const {
   int dims[kMaxRank];
@@ -145,6 +176,41 @@ bool Shapes::lay_out_loop(const Stage& stage, const StrideTable& table, Launch& 
   launch.kept_dims = launch.dims;
   do take_dims(table, launch, left, left, left);
   while (left);
+  return true;
+}
+
+bool Shapes::lay_out_routine(const Stage& stage, const StrideTable& table, Launch& launch) const {
+  const Dims kept = union_of(stage.kept), items = stage.combined, lanes = item(stage.loops, 0);
+  // With no segments, all elements lie outside them.
+  if (of_size(stage.by_segments ? kept & ~items : kept, 0)) return false;
+  Dims left = kept & ~of_size(kept, 1);
+  const auto take = [&](int dim) {
+    table.append(launch, dim == kNone ? 1 : sizes_[dim], dim);
+    left &= dim == kNone ? left : ~bit(dim);
+  };
+  // Items stay in row-major order, which decides the last of several writes.
+  int dims[kMaxRank];
+  int listed = list_dims(stage.kept, dims);
+  const auto next_item = [&] {
+    while (listed-- > 0) {
+      if (left & items & bit(dims[listed])) return dims[listed];
+    }
+    return kNone;
+  };
+  launch.dims = 0;
+  if (lanes & items) {
+    take(lanes & left ? kMaxRank - 1 - __builtin_clzll(lanes & left) : kNone);
+  } else {
+    take_dims(table, launch, left, lanes, ~items);
+  }
+  for (int loop = 1; loop < count(stage.loops); ++loop) {
+    const Dims own = item(stage.loops, loop);
+    take(own ? lowest(own) : kNone);
+  }
+  do take(next_item());
+  while (left & items);
+  launch.kept_dims = launch.dims;
+  while (left) take_dims(table, launch, left, left, left);
   return true;
 }
 

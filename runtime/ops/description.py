@@ -133,6 +133,8 @@ class Op(NamedTuple):
     old_values: tuple[str, ...] = ()
     # Whether the entry has `backward` formulas.
     has_backward: bool = False
+    # For each `offsets[B -> L]`: the argument, and those two axes.
+    jagged: tuple[tuple[str, str, str], ...] = ()
 
     def overload_name(self, role: str = "op") -> str:
         """As `softmax.out`."""

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from runtime.dtypes import DTYPES, FAMILIES
 
-from . import conversion, indexing, layout
+from . import conversion, indexing, layout, scatters
 from .call import Call
 from .description import TensorType
+from .segments import Segments
 from .sizes import Dimension, Place
 from .symbolic import product, require, surely
 from .torch_private import assert_all
@@ -35,6 +36,7 @@ class Frame:
         self.dtype = call.dtype("float" if lean and not call.op.wide else "acc")
         places = call.places([axis for item in call.op.axes for axis in item.axes])
         self._dim = {place: at - len(places) for at, place in enumerate(places)}
+        self._segments: dict[str, Segments] = {}
         self._types = {a.name: a.tensor for a in call.op.arguments if a.tensor}
 
     def size(self, *axes: str) -> Any:
@@ -136,19 +138,25 @@ class Frame:
         flat = torch.arange(product(sizes), device=self.call.device)
         return self._lined_up(shaped(flat, sizes), [(place,) for place in places])
 
-    def checked(self, value: Tensor, ok: Tensor, message: str) -> Tensor:
+    def checked(
+        self, value: Tensor, ok: Tensor, message: str, index_error: bool = False
+    ) -> Tensor:
         if not self.lean:
-            assert_all(ok, f"{self.call.op.name}: {message}", RuntimeError)
+            error = IndexError if index_error else RuntimeError
+            assert_all(ok, f"{self.call.op.name}: {message}", error)
         return value
 
-    def checked_index(self, index: Any, axis: str, source: str) -> Any:
+    def checked_index(
+        self, index: Any, axis: str, source: str, unless: Tensor | None = None
+    ) -> Any:
         size, name = self.size(axis), self.call.op.name
         message = f"{name}: the index `{source}` is out of range for axis {axis}"
         if not isinstance(index, Tensor):
             require(index >= 0, lambda: message, IndexError)
             require(index < size, lambda: message, IndexError)
         elif not self.lean:
-            assert_all((index >= 0) & (index < size), message, IndexError)
+            ok = (index >= 0) & (index < size)
+            assert_all(ok if unless is None else ok | unless, message, IndexError)
         return index
 
     def gather(self, x: Tensor, at: Mapping[str, Tensor], guarded: bool) -> Tensor:
@@ -160,6 +168,45 @@ class Frame:
         indices = {self.dim(axis): index for axis, index in at.items()}
         sizes = {self.dim(axis): self.size(axis) for axis in at}
         return indexing.scatter(x, indices, sizes, self.dims(*summed), guarded)
+
+    def scatter_fold(
+        self, how: str, x: Tensor, at: Mapping[str, Tensor], over: Sequence[str]
+    ) -> Tensor:
+        indices = {self.dim(axis): index for axis, index in at.items()}
+        sizes = {self.dim(axis): self.size(axis) for axis in at}
+        return scatters.folded(
+            how, x, indices, sizes, self.dims(*over), self.arange(*over)
+        )
+
+    def segments(self, offsets: Tensor, name: str, outer: str, inner: str) -> Segments:
+        if inner not in self._segments:
+            found = Segments(
+                offsets.long(), self.dim(outer), self.arange(inner), self.dim(inner)
+            )
+            message = (
+                f"{name} must not fall, and must lie from 0 to the size of axis {inner}"
+            )
+            self.checked(offsets, found.are_valid(), message, index_error=True)
+            self._segments[inner] = found
+        return self._segments[inner]
+
+    def part(self, x: Tensor, whole: str, parts: Sequence[Sequence[str]]) -> Tensor:
+        """The last of `parts`, which are the first ones of that axis."""
+        start = sum([self.size(*part) for part in parts[:-1]])
+        dim, into = self.dim(whole), parts[-1]
+        piece = x.narrow(dim, start, self.size(*into))
+        sizes = [self.size(axis) for axis in into]
+        return indexing.unflattened(piece, dim, self.dims(*into), sizes)
+
+    def join(
+        self, items: Sequence[Tensor], whole: str, parts: Sequence[Sequence[str]]
+    ) -> Tensor:
+        dim = self.dim(whole)
+        flat = [
+            indexing.flattened(self.spread(item, *part), self.dims(*part), dim)
+            for item, part in zip(items, parts)
+        ]
+        return indexing.concatenated(flat, dim)
 
     def stack(self, items: Sequence[Tensor], axis: str) -> Tensor:
         dim = self.dim(axis)
@@ -241,6 +288,44 @@ class Frame:
                 value = self._as_argument(name, value)
                 same = value.dtype == tensor.dtype
                 tensor.detach().copy_(value if same else value.view(tensor.dtype))
+
+    def put(
+        self,
+        name: str,
+        tensor: Tensor,
+        value: Tensor,
+        at: Mapping[str, Tensor],
+        over: Sequence[str],
+        only_if: Tensor | None = None,
+        adds: bool = False,
+    ) -> None:
+        """Writes in place, at the indices. Of several values for one element the last stays."""
+        type, dtype = self._types[name], tensor.dtype
+        carrier = conversion.carrier(dtype)
+
+        def narrowed(values: Tensor) -> Tensor:
+            return self._narrowed(values, type, dtype).view(carrier)
+
+        whole = tensor.detach() if carrier == dtype else tensor.detach().view(carrier)
+        target = self._lined_up(whole, self.call.dimensions[name])
+        value = self.spread(value.detach(), *over)
+        if not at:
+            assert only_if is not None
+            if adds:
+                value = value + self._widened(target.view(dtype), type.dtype)
+            target.copy_(torch.where(only_if, narrowed(value), target))
+            return
+        indices = {self.dim(axis): index for axis, index in at.items()}
+        rows = scatters.Rows(target, value, indices, self.dims(*over), only_if)
+        if self.lean:
+            rows.target.index_put_(rows.at, narrowed(rows.values), accumulate=adds)
+            return
+        rows.merge_repeats(adds)
+        if adds:
+            rows.values = rows.values + self._widened(
+                rows.target[rows.at].view(dtype), type.dtype
+            )
+        rows.target.index_put_(rows.at, narrowed(rows.values))
 
     def _as_argument(self, name: str, value: Tensor) -> Tensor:
         places = [place for d in self.call.dimensions[name] for place in d]

@@ -19,16 +19,16 @@ def broadcast(tensors: Sequence[Tensor]) -> list[Tensor]:
     """`torch.broadcast_tensors`, which the vmap of `is_grads_batched` lacks."""
     shape = [1] * max([tensor.dim() for tensor in tensors])
     for tensor in tensors:
-        for dim in _long(tensor):
+        for dim in long_dims(tensor):
             shape[dim] = tensor.shape[dim]
     return [tensor.expand(shape) for tensor in tensors]
 
 
-def _long(x: Tensor) -> list[int]:
+def long_dims(x: Tensor) -> list[int]:
     return [dim for dim in range(-x.dim(), 0) if not surely(x.shape[dim] == 1)]
 
 
-def _positions(size: Any, dim: int, rank: int, device: torch.device) -> Tensor:
+def positions(size: Any, dim: int, rank: int, device: torch.device) -> Tensor:
     shape = [1] * rank
     shape[dim] = size
     return torch.arange(size, device=device).view(shape)
@@ -66,7 +66,7 @@ def gather(x: Tensor, at: Mapping[int, Tensor], guarded: bool) -> Tensor:
         at = _nearest(at, {dim: x.shape[dim] for dim in at})
     if len(at) == 1:
         ((dim, index),) = at.items()
-        long = _long(index)
+        long = long_dims(index)
         lacking = [d for d in long if d != dim and surely(x.shape[d] == 1)]
         if len(long) == 1 and (lacking or long[0] == dim):
             return x.index_select(dim, index.flatten()).transpose(dim, long[0])
@@ -76,7 +76,7 @@ def gather(x: Tensor, at: Mapping[int, Tensor], guarded: bool) -> Tensor:
             return x.gather(dim, index.expand(shape))
     rank = x.dim()
     indices = [
-        at[dim] if dim in at else _positions(x.shape[dim], dim, rank, x.device)
+        at[dim] if dim in at else positions(x.shape[dim], dim, rank, x.device)
         for dim in range(-rank, 0)
     ]
     return x[tuple(indices)]
@@ -102,17 +102,51 @@ def scatter(
     ]
     if any([surely(size == 0) for size in sizes.values()]):
         return x.sum().expand(shape).clone()
-    dim, long = next(iter(at)), [d for d in _long(x) if d in summed]
-    if len(at) == 1 and len(long) == 1 and _long(at[dim]) == long:
+    dim, long = next(iter(at)), [d for d in long_dims(x) if d in summed]
+    if len(at) == 1 and len(long) == 1 and long_dims(at[dim]) == long:
         shape[dim], shape[long[0]] = shape[long[0]], shape[dim]
         total = x.new_zeros(shape).index_add(long[0], at[dim].flatten(), x)
         return total.transpose(dim, long[0])
     at = {**at, dim: first}
     indices = [
-        at[d] if d in at else _positions(shape[d], d, rank, x.device)
+        at[d] if d in at else positions(shape[d], d, rank, x.device)
         for d in range(-rank, 0)
     ]
     return x.new_zeros(shape).index_put(tuple(indices), x, accumulate=True)
+
+
+def unflattened(
+    x: Tensor, dim: int, dims: Sequence[int], sizes: Sequence[Any]
+) -> Tensor:
+    """A view in which `dim` has become `dims`, which had size 1."""
+    count = len(dims)
+    x = with_rank(x, -min([dim, *dims])).unsqueeze(-1).transpose(dim - 1, -1)
+    x = x.reshape([*x.shape[:-1], *sizes])
+    for place, own in enumerate(dims):
+        x = x.transpose(own - count, place - count)
+    return x.reshape(x.shape[: x.dim() - count])
+
+
+def flattened(x: Tensor, dims: Sequence[int], dim: int) -> Tensor:
+    """The reverse."""
+    count = len(dims)
+    x = with_rank(x, -min([dim, *dims]))
+    outer = list(x.shape)
+    size = product([outer[own] for own in dims])
+    x = x.reshape(outer + [1] * count)
+    for place, own in enumerate(dims):
+        x, outer[own] = x.transpose(own - count, place - count), 1
+    return x.reshape([*outer, size]).transpose(dim - 1, -1).squeeze(-1)
+
+
+def concatenated(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """`torch.cat`, with the other dimensions broadcast."""
+    shape = [1] * max([tensor.dim() for tensor in tensors])
+    for tensor in tensors:
+        for other in long_dims(tensor):
+            shape[other] = tensor.shape[other]
+    shape[dim] = -1
+    return torch.cat([with_rank(x, len(shape)).expand(shape) for x in tensors], dim)
 
 
 def search(ordered: Tensor, dim: int, x: Tensor, right: bool) -> Tensor:

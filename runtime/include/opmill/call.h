@@ -100,6 +100,16 @@ struct Fixed {
   int position;
 };
 
+// The positions of `whole` from `start` on, seen as the axes `into`.
+struct Cut {
+  const Axis& whole;
+  int64_t start;
+  List<Dims> into;
+};
+
+// What a temporary holds before a stage updates it.
+enum class Start : uint8_t { Zero, Lowest, Highest };
+
 // One way in which a stage reaches a tensor. A position has no tensor.
 struct Use {
   Tensor* tensor;
@@ -108,12 +118,14 @@ struct Use {
   List<Dims> axes;
   List<Fixed> fixed = {};
   List<Axis> indexed = {};
+  List<Cut> cuts = {};
 };
 
 // A check of a value. With an axis, the value is an index into it.
 struct Site {
   const char* message;
   const Axis* axis = nullptr;
+  bool index_error = false;
 };
 
 // The loops of one of a stage's blocked CPU kernels. See codegen/passes/blocking.py.
@@ -148,6 +160,9 @@ struct Stage {
   bool loops_last_axis = false;
   // Whether its kernels take all strides from the launch, as those of a loop and a sort do.
   bool reads_strides = false;
+  // See opmill/routine.h.
+  bool is_routine = false;
+  bool by_segments = false;
   List<Use> operands = {};
   List<Uniform> uniforms = {};
   List<Site> sites = {};
@@ -155,7 +170,7 @@ struct Stage {
   // Bounds on the magnitudes of the integers that its CPU kernels would keep in 32 bits.
   List<double> magnitudes = {};
   // For a loop along an axis: its loops, as opmill/loop.h numbers them, and the kept axes whose
-  // rows add to the same elements.
+  // rows add to the same elements. For a routine: its loops, and the axes of its items.
   List<Dims> loops = {};
   Dims combined = 0;
 };
@@ -212,8 +227,8 @@ class Call {
   virtual bool begin_backward() { return false; }
   // If it is wanted. The host sums it over what `argument` is broadcast along.
   virtual void allocate_gradient(const Tensor& /*argument*/, Pattern) {}
-  // A declared temporary starts as zeros. It becomes `result` itself, if the two have one dtype.
-  virtual void zero(Tensor& /*temporary*/, const Tensor* /*result*/ = nullptr) {}
+  // A declared temporary becomes `result` itself, if the two have one dtype.
+  virtual void start(Tensor& /*temporary*/, Start, const Tensor* /*result*/ = nullptr) {}
   virtual bool is_separate(const Tensor& /*temporary*/) const { return true; }
   virtual bool runs_on_cpu() const { return false; }
   // Whether a stage along rows may also sum across them.

@@ -84,7 +84,8 @@ class Host {
 // A blocked kernel gets its lanes' dimension, its lines' and its inner ones first. Of the outer
 // ones that follow, those before `kept_dims` add to the same elements.
 //
-// A loop gets the dimensions of each of its loops first, and its outer ones in the same way.
+// A loop gets the dimensions of each of its loops first, and its outer ones in the same way. A
+// routine gets one for each loop, then those of its items until `kept_dims`, then its other rows.
 //
 // Otherwise `rows` is never 0, and `length` is 0 only in a stage that reduces.
 struct Launch {

@@ -87,6 +87,20 @@ constexpr int64_t kLongestStretch = 64;
 constexpr int64_t kStretchBytes = 64 << 10;
 // The parts of its sums across rows, where the number of rows and threads may not decide.
 constexpr int64_t kFixedParts = 8;
+// A routine's threads may take the lanes of a row by stretches of this many vectors.
+constexpr int64_t kStretchVectors = 8;
+// With fewer lanes across its rows than this, they lie along each segment.
+constexpr int64_t kFewestLanes = 4;
+// A lane folds this many elements in one chain, and has this many in a piece of a long segment.
+constexpr int64_t kChainedElements = 64;
+constexpr int64_t kPieceElements = 1024;
+// The ranges of segments for each thread, and the items for which threads go by their indices.
+constexpr int64_t kTasksPerThread = 16;
+constexpr int64_t kItemsPerOwner = 32;
+// Gathered rows are prefetched so many elements ahead, in a tensor larger than this.
+constexpr int64_t kPrefetchedRows = 16;
+constexpr int64_t kCachedRowsBytes = 1 << 20;
+
 // So few items are sorted by comparing all pairs.
 constexpr int64_t kLongestCounted = 96;
 

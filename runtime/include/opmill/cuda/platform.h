@@ -5,6 +5,7 @@
 //   multiprocessors()                                                  host; do not cache it
 //   dynamic_shared<T>()                                                device; 16-byte aligned
 //   fail(message)                                                      device assertion
+//   store_contended(address, bytes, bits)                              device; only if kChecksRaces
 //
 // From sm_90 on, neighbouring blocks can form a cluster, which runs together:
 //
@@ -106,6 +107,9 @@ __device__ __forceinline__ T* dynamic_shared() {
   extern __shared__ __align__(16) unsigned char opmill_dynamic_shared[];
   return reinterpret_cast<T*>(opmill_dynamic_shared);
 }
+
+inline constexpr bool kChecksRaces = false;
+__device__ void store_contended(void* address, int bytes, uint64_t bits);
 
 // Not assert(), which NDEBUG would remove: this guards memory against a bad index. And not
 // __FILE__, which would put the builder's folder into a wheel.

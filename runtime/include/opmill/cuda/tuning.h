@@ -73,6 +73,14 @@ constexpr int64_t kFixedParts = 32;
 // Its blocks' checkpoints may take this much, or twice its largest operand.
 constexpr int64_t kLoopScratchBytes = 64 << 20;
 
+// A routine's block. Each member of a team takes the first number of a usual segment's elements,
+// and the second of a piece of a long one.
+constexpr int kRoutineThreads = 256;
+constexpr int64_t kSegmentElements = 16;
+constexpr int64_t kPieceElements = 64;
+// The packs of a write's pass that each member takes.
+constexpr int64_t kPassPacks = 2;
+
 // A sort's block, the longest run that one sorts, and the items of a lane where a warp picks.
 constexpr int kSortThreads = 256;
 constexpr int kLongestRun = 2048;

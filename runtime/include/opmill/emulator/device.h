@@ -97,6 +97,13 @@ __forceinline__ T* dynamic_shared() {
   return static_cast<T*>(emulator::dynamic_shared_memory());
 }
 
+// For a store that other threads may make too, any one of which may stay. It is no race.
+inline constexpr bool kChecksRaces = true;
+__forceinline__ void store_contended(void* address, int bytes, uint64_t bits) {
+  emulator::atomic_load(address, bytes);
+  emulator::atomic_store(address, bytes, bits);
+}
+
 [[noreturn]] __forceinline__ void fail(const char* message) { emulator::fail_assertion(message); }
 
 }  // namespace opmill::cuda

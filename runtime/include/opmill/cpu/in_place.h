@@ -1,0 +1,216 @@
+// How the statements of a routine reach their tensors. opmill/routine.h has the words.
+#pragma once
+
+#include "opmill/cpu/kernels.h"
+#include "opmill/cpu/loop_views.h"
+#include "opmill/routine.h"
+
+namespace opmill::cpu {
+
+using routine::Combine;
+
+// Whole vectors, along a loop on which all operands that move by groups are contiguous.
+template <int kLoopNumber, int kCount>
+struct Group {
+  static constexpr int kLoop = kLoopNumber, kWidth = kCount, count = kLanes;
+  static constexpr bool kIsWhole = true;
+  int64_t first;
+
+  OPMILL_INLINE Mask live() const { return true; }
+
+  template <class Fold, class... Inputs>
+  OPMILL_INLINE void add(Fold& fold, Inputs... inputs) const {
+    fold.add(inputs...);
+  }
+};
+
+// One vector of `count` lanes, with any strides.
+template <int kLoopNumber>
+struct Tail {
+  static constexpr int kLoop = kLoopNumber, kWidth = 1;
+  static constexpr bool kIsWhole = false;
+  int64_t first;
+  int count;
+
+  OPMILL_INLINE Mask live() const { return first_lanes(count); }
+
+  // Across the rows, a dead lane has a fold of its own.
+  template <class Fold, class... Inputs>
+  OPMILL_INLINE void add(Fold& fold, Inputs... inputs) const {
+    kLoop == 0 ? fold.add(inputs...) : fold.add_if(live(), inputs...);
+  }
+};
+
+// What a group reads in place of a row that is out of range.
+alignas(64) inline constexpr char kZeros[8 * kLanes * 8] = {};
+
+template <class Tile, class T, int kOperand, Combine kCombine = Combine::Set>
+class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
+  using Base = routine::Place<InPlace>;
+  using V = VectorOf<T>;
+  static constexpr Dtype kDtype = kOperandDtype<typename Tile::Instance, kOperand>;
+
+  template <class Lanes>
+  struct Loaded {
+    const char* data;
+    Dtype dtype;
+    int64_t stride;
+    int count;
+
+    OPMILL_INLINE V operator[](int k) const {
+      if constexpr (Lanes::kIsWhole) {
+        return load_whole<V, kDtype>(data + k * kLanes * item_size(kDtype));
+      } else {
+        return load_lanes<V, kDtype>(data, dtype, stride, count);
+      }
+    }
+  };
+
+  struct Positions {
+    int64_t first, stride;
+
+    OPMILL_INLINE Int operator[](int k) const {
+      return Int(first + k * kLanes * stride) + Int::iota() * Int(stride);
+    }
+  };
+
+ public:
+  using Base::operand;
+  using Base::position;
+
+  OPMILL_INLINE explicit InPlace(const Tile& tile)
+      : Base{tile.operands[kOperand], tile.offsets[kOperand]} {}
+
+  OPMILL_INLINE T load() const { return exists() ? load_as<T>(address(), dtype()) : T(0); }
+
+  template <class Lanes>
+  OPMILL_INLINE Loaded<Lanes> load(Lanes lanes) const {
+    const int64_t stride = exists() ? stride_of(lanes) : 1;
+    return {exists() ? address(lanes.first * stride) : kZeros, dtype(), stride, lanes.count};
+  }
+
+  template <class Lanes>
+  OPMILL_INLINE Positions position(Lanes lanes) const {
+    const int64_t stride = operand.stride[Lanes::kLoop];
+    return {position() + lanes.first * stride, stride};
+  }
+
+  template <class Lanes, class... Indices>
+  OPMILL_INLINE V gather(Lanes lanes, int k, Indices... indices) const {
+    const int64_t stride = operand.stride[Lanes::kLoop];
+    const char* const at = address((lanes.first + k * kLanes) * stride);
+    const Int all[] = {indices...};
+    return gather_lanes<V, kDtype>(operand, at, stride, lanes.count, all);
+  }
+
+  OPMILL_INLINE bool is_large() const {
+    return operand.index_size[0] * operand.index_stride[0] * bytes() > tuning::kCachedRowsBytes;
+  }
+
+  template <class Lanes>
+  OPMILL_INLINE void prefetch(Lanes lanes) const {
+    const char* const at = address(lanes.first);
+#pragma GCC unroll 16
+    for (int done = 0; done < Lanes::kWidth * kLanes * bytes(); done += 64)
+      __builtin_prefetch(at + done);
+  }
+
+  OPMILL_INLINE void store(T value) const {
+    if (exists()) update(address(), value);
+  }
+
+  template <class Lanes>
+  OPMILL_INLINE void store(Lanes lanes, const V (&values)[Lanes::kWidth]) const {
+    if (!exists()) return;
+    const int64_t stride = stride_of(lanes);
+    char* const at = address(lanes.first * stride);
+#pragma GCC unroll 8
+    for (int k = 0; k < Lanes::kWidth; ++k)
+      store_vector(lanes, at + k * kLanes * bytes(), stride, values[k]);
+  }
+
+  template <class Lanes>
+  OPMILL_INLINE void store(Lanes lanes, const V (&values)[Lanes::kWidth],
+                           const Bool (&written)[Lanes::kWidth]) const {
+    if (!exists()) return;
+    const int64_t stride = stride_of(lanes);
+    char* const first = address(lanes.first * stride);
+#pragma GCC unroll 8
+    for (int k = 0; k < Lanes::kWidth; ++k) {
+      char* const at = first + k * kLanes * bytes();
+      const unsigned chosen = (written[k] & lanes.live()).bits();
+#if OPMILL_LANES == 16
+      if constexpr (kDtype != kAnyDtype && kCombine == Combine::Set) {
+        if (stride == 1) {
+          char dense[kLanes * item_size(kDtype)];
+          store_whole<V, kDtype>(values[k], dense);
+          isa::store_where<item_size(kDtype)>(chosen, at, dense);
+          continue;
+        }
+      }
+#endif
+      if (chosen == lanes.live().bits()) {
+        store_vector(lanes, at, stride, values[k]);
+      } else if (chosen) {
+        update_each(at, Int::iota() * Int(stride), chosen, values[k]);
+      }
+    }
+  }
+
+  template <class Lanes, class... Indices>
+  OPMILL_INLINE void scatter(Lanes lanes, int k, V value, Bool written, Indices... indices) const {
+    const int64_t stride = operand.stride[Lanes::kLoop];
+    const Int all[] = {indices...};
+    Int offsets;
+    const unsigned inside = locate_lanes(operand, stride, lanes.count, all, offsets);
+    update_each(address((lanes.first + k * kLanes) * stride), offsets, inside & written.bits(), value);
+  }
+
+ private:
+  OPMILL_INLINE bool exists() const {
+    if constexpr (kDtype == kAnyDtype) return operand.present && this->is_inside;
+    return Tile::Instance::key.operands[kOperand % kMaxKeyedOperands].present && this->is_inside;
+  }
+
+  OPMILL_INLINE Dtype dtype() const { return known<kDtype>(operand.dtype); }
+  OPMILL_INLINE int64_t bytes() const { return item_size(dtype()); }
+
+  OPMILL_INLINE char* address(int64_t further = 0) const {
+    return reinterpret_cast<char*>(uintptr_t(operand.data) + (uint64_t(position()) + further) * bytes());
+  }
+
+  template <class Lanes>
+  OPMILL_INLINE int64_t stride_of(Lanes) const {
+    return Lanes::kIsWhole ? 1 : operand.stride[Lanes::kLoop];
+  }
+
+  OPMILL_INLINE void update(char* at, T value) const {
+    if constexpr (kCombine != Combine::Set)
+      value = routine::combined<kCombine>(load_as<T>(at, dtype()), value);
+    store_as(at, dtype(), value);
+  }
+
+  template <class Lanes>
+  OPMILL_INLINE void store_vector(Lanes lanes, char* at, int64_t stride, V value) const {
+    if constexpr (kCombine != Combine::Set)
+      value = routine::combined<kCombine>(Loaded<Lanes>{at, dtype(), stride, lanes.count}[0], value);
+    if constexpr (Lanes::kIsWhole) {
+      store_whole<V, kDtype>(value, at);
+    } else {
+      store_lanes<V, kDtype>(value, at, dtype(), stride, lanes.count);
+    }
+  }
+
+  // In the order of the lanes.
+  [[gnu::noinline]] void update_each(char* at, Int offsets, unsigned chosen, V value) const {
+    int64_t each[kLanes];
+    T values[kLanes];
+    offsets.store(each), value.store(values);
+    for (; chosen; chosen &= chosen - 1) {
+      const int lane = __builtin_ctz(chosen);
+      update(at + each[lane] * bytes(), values[lane]);
+    }
+  }
+};
+
+}  // namespace opmill::cpu
