@@ -116,6 +116,14 @@ def _pattern(evaluator: Evaluator, name: str, at: ast.expr, node: Node) -> Tenso
     own_shapes.needs_own_shape(evaluator.scope, node, node.axes)
     extent = evaluator.scope.extents.of(node)
     source = shapes.covering(node.axes.union(extent))
+    # Segments take the place of the axis that they cut.
+    segments_of: dict[str, str] = {}
+    for _, outer, inner in shapes.jagged:
+        if source is None and outer in node.axes:
+            segments_of = {inner: outer}
+            source = shapes.covering(node.axes.union(extent, [inner]) - {outer})
+    if source is None and len(node.axes) == 1 and segments_of:
+        return TensorType("float", (Item("one", (*node.axes,)),))
     if source is None and node.axes:
         raise evaluator.error(
             at,
@@ -124,7 +132,8 @@ def _pattern(evaluator: Evaluator, name: str, at: ast.expr, node: Node) -> Tenso
         )
     items = []
     for item in shapes.arguments[source].pattern if source else ():
-        axes = tuple(axis for axis in item.axes if axis in node.axes)
+        renamed = (segments_of.get(axis, axis) for axis in item.axes)
+        axes = tuple(axis for axis in renamed if axis in node.axes)
         units = tuple(
             (part, () if extent[part] == shapes.dotted else tuple(sorted(extent[part])))
             for part in item.axes

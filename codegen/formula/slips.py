@@ -22,7 +22,7 @@ def text_slips(op: Op) -> Iterator[Slip]:
     texts += [("tensors", axis.size) for axis in named_axes(entry) if axis.size]
     for key, text in texts:
         reader = _Reader(text)
-        read |= reader.needs
+        read |= reader.needs | {each.offsets for each in op.shapes.jagged}
         yield from ((key, at, message) for at, message in reader.slips)
     for name, argument in op.arguments.items():
         if (

@@ -5,6 +5,7 @@ There a node's axes are the loops that it changes with, and a `Position` is a lo
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from codegen.ir.folds import Fold
@@ -33,6 +34,9 @@ class Read(_Varying):
     kind: Kind
     own: Axes
     args: tuple[Node, ...]
+
+    def operand_kinds(self) -> Sequence[Kind | None]:
+        return ["int" for _ in self.args]
 
 
 @node_kind

@@ -91,7 +91,7 @@ def _into_elements(scatter: Scatter, jagged: Jagged, names: Names) -> Node | Non
 
 def place_segments(draft: Draft) -> Draft:
     """In a stage that goes by segments, a value has both axes, and nothing is gathered."""
-    names = draft.names
+    names, saved = draft.names, {each.name for each in draft.gradients.statistics}
 
     def knowing(jagged: Jagged, root: Node, fact: Callable[[Ragged], Node]) -> Node:
         def change(node: Node) -> Node | None:
@@ -112,6 +112,9 @@ def place_segments(draft: Draft) -> Draft:
         for jagged in draft.op.shapes.jagged:
             if _may_go_by(store, jagged):
                 outside = knowing(jagged, store.value, attrgetter("outside"))
+                if store.target in saved:
+                    # No gradient reads it there.
+                    outside = build.zero(store.value.kind)
                 if outside.uniform:
                     value = in_segment(jagged, store.value)
                     store = replace(store, value=value, jagged=jagged, outside=outside)

@@ -174,7 +174,7 @@ class WriteTile : public RoutineTile<Instance, Stage> {
   OPMILL_INLINE Counting span(int /*pass*/, int loop) const { return {{0, this->size(loop)}}; }
 
   template <class... Folds>
-  OPMILL_INLINE bool reduce(int /*pass*/, Folds&... folds) const {
+  OPMILL_INLINE bool reduce_along(int /*pass*/, Folds&... folds) const {
     return (this->join(folds), ...), true;
   }
 
@@ -236,7 +236,8 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
     if (plan_.phase > 0 || whole.last - whole.first == length) return;
     const VectorOf<T> values[] = {VectorOf<T>(value)};
     this->enter_item(0), this->units_ = {0, plan_.rows};
-    for (const routine::Span side : {routine::Span{0, whole.first}, {whole.last, length}}) {
+    const routine::Span sides[] = {{0, whole.first}, {whole.last, length}};
+    for (const routine::Span side : sides) {
       const routine::Span own = share_of(side.last - side.first, thread_, plan_.threads);
       const int64_t first = side.first + own.first, last = side.first + own.last;
       this->each_row([&] {
@@ -285,7 +286,7 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
   }
 
   template <class... Folds>
-  OPMILL_INLINE bool reduce(int pass, Folds (&... folds)[Base::kWidth]) const {
+  OPMILL_INLINE bool reduce_along(int pass, Folds (&... folds)[Base::kWidth]) const {
     (this->join(folds), ...);
     return reduce(pass, Tail<0>{0, kLanes}, reinterpret_cast<Folds(&)[1]>(folds)...);
   }

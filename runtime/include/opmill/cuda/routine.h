@@ -160,7 +160,7 @@ class RoutineTile {
   }
 
   template <class... Folds>
-  OPMILL_DEVICE bool reduce(int pass, Folds (&... folds)[kWidth]) const {
+  OPMILL_DEVICE bool reduce_along(int pass, Folds (&... folds)[kWidth]) const {
 #pragma unroll
     for (int k = 1; k < kWidth; ++k) (folds[0].merge(folds[k]), ...);
     return reduce(pass, Group<0, kWidth>{0}, folds...);
