@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 from codegen.emit.cuda import kernel_names
 from codegen.emit.python_text import Imports, literal, tuple_of
 from codegen.emit.render import render
 from codegen.formula.op import Decision, Op
-from codegen.ir.graph import Node, walk
+from codegen.ir.graph import Node, tensors_read, walk
 from codegen.ir.nodes import Apply, Check, Const, Convert, Scalar, Size, Tensor, TextIs
 from codegen.ir.scans import RECURRENCE
 from codegen.ops.access import Access, Gather
+from codegen.ops.jagged import Ragged
 from codegen.ops.scan import Scan
 from codegen.ops.sweep import Sweep
-from codegen.plan.model import Plan
+from codegen.ops.update import Updated
+from codegen.plan.model import Plan, Stage
 from codegen.spec.model import Distribution
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -37,7 +40,7 @@ def has_bad_integers(op: Op) -> bool:
     nodes = list(walk(_roots(op)))
     integers = any(isinstance(node, Tensor) and node.kind == "int" for node in nodes)
     faults = any(isinstance(node, Check) for node in nodes)
-    return bool(_indices(nodes)) or (integers and faults)
+    return bool(_indices(nodes) or op.shapes.jagged) or (integers and faults)
 
 
 def _fields(plan: Plan, imports: Imports) -> list[str]:
@@ -49,10 +52,13 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
         "distributions": drawn,
         "literals": _literals(nodes),
         "indices": _indices(nodes),
-        "can_fault": any(isinstance(node, Check) for node in nodes),
+        "slots": _slots(nodes),
+        "can_fault": any(isinstance(node, Check | Ragged) for node in nodes),
         "backward": tuple(entry.backward),
         "dispatch": tuple(entry.dispatch),
-        "scatters": any(stage.kind == "scatter" for stage in plan.stages),
+        "scatters": any(
+            stage.kind == "scatter" or _collides(stage) for stage in plan.stages
+        ),
         "stepped": tuple(sorted({axis for node in nodes for axis in _stepped(node)})),
         "kernels": tuple(kernel_names(plan)),
     }
@@ -68,10 +74,33 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
     return found
 
 
+def _collides(stage: Stage) -> bool:
+    return stage.kind == "write" and bool(stage.routine and stage.routine.items)
+
+
+def _slots(nodes: Sequence[Node]) -> dict[str, tuple[tuple[str, ...], bool]]:
+    """As `Hints.slots`."""
+    found: dict[str, tuple[tuple[str, ...], bool]] = {}
+    for node in (node for node in nodes if isinstance(node, Updated)):
+        axes: dict[str, list[str]] = {}
+        for axis, index in node.at.items():
+            for name in _integer_tensors(index):
+                axes.setdefault(name, []).append(axis)
+        tested = tensors_read([node.args[2]])
+        found |= {name: (tuple(own), name in tested) for name, own in axes.items()}
+    return found
+
+
 def _stepped(node: Node) -> tuple[str, ...]:
     if isinstance(node, Scan) and node.rule is RECURRENCE:
         return node.over
     return (node.axis,) if isinstance(node, Sweep) else ()
+
+
+def _parameter(value: float | str, imports: Imports) -> str:
+    if not isinstance(value, str):
+        return literal(value, imports)
+    return "lambda sizes: " + re.sub(r"[A-Za-z_]\w*", r'sizes("\g<0>")', value)
 
 
 def _text(value: object, imports: Imports) -> str:
@@ -79,8 +108,8 @@ def _text(value: object, imports: Imports) -> str:
         pairs = (f"{ascii(k)}: {_text(v, imports)}" for k, v in value.items())
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, Distribution):
-        parts = (value.kind, value.first, value.second)
-        return f"Distribution{_text(parts, imports)}"
+        parts = (_parameter(each, imports) for each in (value.first, value.second))
+        return f"Distribution({value.kind!r}, {', '.join(parts)})"
     if isinstance(value, tuple):
         return tuple_of(_text(item, imports) for item in value)
     return literal(value, imports)
@@ -125,7 +154,7 @@ def _literals(nodes: Sequence[Node]) -> dict[str, tuple[object, ...]]:
 def _indices(nodes: Sequence[Node]) -> dict[str, tuple[str, ...]]:
     found: dict[str, dict[str, None]] = {}
     for node in nodes:
-        if isinstance(node, Access):
+        if isinstance(node, Access | Updated):
             for axis, index in node.at.items():
                 for name in _integer_tensors(index):
                     found.setdefault(name, {})[axis] = None
@@ -141,4 +170,6 @@ def _integer_tensors(index: Node) -> Iterator[str]:
             seen.add(node)
             if isinstance(node, Tensor):
                 yield node.name
-            pending += node.args[:1] if isinstance(node, Gather) else node.args
+            if not isinstance(node, Ragged):
+                is_moved = isinstance(node, Gather | Check)
+                pending += node.args[:1] if is_moved else node.args

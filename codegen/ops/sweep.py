@@ -22,6 +22,7 @@ from codegen.ir.graph import (
     walk,
 )
 from codegen.ir.loop_nodes import When
+from codegen.ir.nodes import Branch
 from codegen.ir.structural import Backpropagate, Component, Compound, Flow, Structural
 from runtime.dtypes import Kind
 
@@ -86,6 +87,19 @@ class Sweep(Compound):
         found = open_nodes(self.steps)
         return [n for n in walk(self.steps, found.__contains__) if n in found]
 
+    @property
+    def _live(self) -> Node:
+        """Where its steps compute anything, as they do not outside every segment."""
+        tests = {
+            (
+                step.args[0]
+                if isinstance(step, Branch) and step.args[2].uniform
+                else build.TRUE
+            )
+            for step in self.steps
+        }
+        return tests.pop() if len(tests) == 1 and not open_nodes(tests) else build.TRUE
+
     def carry(self, when: When, number: int) -> Carry:
         return Carry(when, number, (self,))
 
@@ -132,7 +146,8 @@ class Sweep(Compound):
         back = Sweep(self.axis, not self.reverse, tuple(adjoints), (*starts, *steps))
         shares = back.outside(self.outside([found[node] for node in inputs]))
         for node, share in zip(inputs, shares, strict=True):
-            yield Flow(node, share, node.axes)
+            is_guarded = self.axis in node.axes and self._live.axes <= node.axes
+            yield Flow(node, share, node.axes, self._live if is_guarded else build.TRUE)
         for place, number in enumerate(floats):
             first = back.carry("last", place)
             yield Flow(self.starts[number], first, first.axes)

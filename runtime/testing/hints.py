@@ -10,11 +10,11 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Distribution(NamedTuple):
-    """`integers` leaves out `second`."""
+    """`integers` leaves out `second`. A function gets each size, or `int` argument, by name."""
 
     kind: Literal["uniform", "normal", "integers"]
-    first: float
-    second: float
+    first: float | Callable[[Callable[[str], int]], float]
+    second: float | Callable[[Callable[[str], int]], float]
 
 
 class Hints(NamedTuple):
@@ -25,6 +25,9 @@ class Hints(NamedTuple):
     literals: Mapping[str, tuple[Any, ...]] = _NOTHING
     # The axes that each integer argument gathers or scatters along.
     indices: Mapping[str, tuple[str, ...]] = _NOTHING
+    # Those that say where a write goes: the axes that they index together, and whether a
+    # condition tests them, so that -1 may be padding.
+    slots: Mapping[str, tuple[tuple[str, ...], bool]] = _NOTHING
     # Whether a tensor's values can make a call fail, as a bad index does.
     can_fault: bool = False
     # The entry's `reference`, as a function of all the arguments.
@@ -33,7 +36,7 @@ class Hints(NamedTuple):
     backward: tuple[str, ...] = ()
     # The devices that have a hand-written kernel.
     dispatch: tuple[str, ...] = ()
-    # Whether a stage adds with atomics on CUDA.
+    # Whether a stage adds with atomics on CUDA, or may write an element twice.
     scatters: bool = False
     # The axes along which the formula, in torch, is a Python loop.
     stepped: tuple[str, ...] = ()

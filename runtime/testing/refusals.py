@@ -227,6 +227,11 @@ def _with_bad_integers(trial: Trial) -> Iterator[Arguments]:
             continue
         limits = torch.iinfo(tensor.dtype)
         ends = [trial.call.size(axis) for axis in hints.indices.get(name, ())]
+        ends += [trial.call.size(*hints.slots[name][0])] if name in hints.slots else []
+        for inner in (
+            inner for own, _, inner in trial.subject.op.jagged if own == name
+        ):
+            ends = [0, trial.call.size(inner), trial.call.size(inner) + 1]
         for value in (-1, *ends, 2**32, limits.min, limits.max) if ends else (0,):
             if limits.min <= value <= limits.max:
                 changed, turn = tensor.clone(), turn + 1

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from runtime.ops.call import Call
 
+from . import indices
 from .hints import Distribution
 from .layouts import LAYOUTS, STRIDED, copy_of, laid_out
 from .shapes import Case, candidates
@@ -81,7 +82,7 @@ def draw(subject: Subject, case: Case) -> Arguments:
         if case.path not in (None, call.path_index):
             reason = f"no draw takes path {case.path}"
             continue
-        axes = [axis for item in subject.op.axes for axis in item.axes]
+        axes = visited_axes(subject)
         # An empty axis does not shrink the tensors that lack it.
         positions = math.prod(call.size(axis) or 1 for axis in axes)
         if case.limit is not None and positions > case.limit:
@@ -98,6 +99,17 @@ def draw(subject: Subject, case: Case) -> Arguments:
         f"{subject.name}: found no valid arguments for {case}; list some under "
         f"`samples`. The last draw failed with: {reason}"
     )
+
+
+def visited_axes(subject: Subject) -> list[str]:
+    """Segments add no positions to their elements, nor do the gaps around a part."""
+    hidden = {
+        name for _, outer, _ in subject.op.jagged for name in (outer, f"{outer} + 1")
+    }
+    axes = (axis for item in subject.op.axes for axis in item.axes)
+    return [
+        a for a in axes if a not in hidden and not a.startswith(("before ", "after "))
+    ]
 
 
 def unchecked(subject: Subject, case: Case) -> Arguments | None:
@@ -135,12 +147,7 @@ def _filled(
         name, meta = argument.name, shapes[argument.name]
         if not isinstance(meta, Tensor):
             continue
-        distribution = subject.hints.distributions.get(name)
-        if distribution is None:
-            distribution = _distribution(
-                subject, name, meta.dtype, case, call, narrowing
-            )
-        values = random_values(meta, distribution, generator)
+        values = _values(subject, name, meta, case, call, narrowing, generator)
         choice = int(torch.randint(1000, (), generator=generator))
         layout = (
             STRIDED[choice % len(STRIDED)] if case.layout == "mixed" else case.layout
@@ -150,6 +157,40 @@ def _filled(
         is_plain = layout in ("contiguous", "broadcast")
         arguments[name] = values if is_plain else laid_out(values, layout, choice)
     return arguments
+
+
+def _values(
+    subject: Subject,
+    name: str,
+    like: Tensor,
+    case: Case,
+    call: Call | None,
+    narrowing: tuple[float, float],
+    generator: torch.Generator,
+) -> Tensor:
+    hints, is_first = subject.hints, narrowing == (0, 0)
+
+    def sizes(word: str) -> int:
+        assert call is not None
+        return int(call.scalars[word] if word in call.scalars else call.size(word))
+
+    for inner in (inner for own, _, inner in subject.op.jagged if own == name):
+        count, length = like.numel() - 1, sizes(inner) if call else 0
+        found = indices.offsets(max(count, 0), length, generator, filled=not is_first)
+        return found[: like.numel()].to(like.dtype).view(like.shape)
+    if call and name in hints.slots and name not in hints.distributions and is_first:
+        axes, may_pad = hints.slots[name]
+        capacity = min(call.size(*axes), torch.iinfo(like.dtype).max)
+        return indices.slots(
+            like.shape, capacity, may_pad and like.dtype.is_signed, generator
+        ).to(like.dtype)
+    distribution = hints.distributions.get(name)
+    if distribution is None or (not call and any(map(callable, distribution))):
+        distribution = _distribution(subject, name, like.dtype, case, call, narrowing)
+    kind, *given = distribution
+    first, second = (each(sizes) if callable(each) else each for each in given)
+    second = max(second, {"integers": first + 1, "uniform": first, "normal": 0}[kind])
+    return random_values(like, Distribution(kind, first, second), generator)
 
 
 def _distribution(
@@ -189,6 +230,7 @@ def random_values(
     like: Tensor, distribution: Distribution, generator: torch.Generator
 ) -> Tensor:
     kind, first, second = distribution
+    assert not callable(first) and not callable(second)
     if kind == "integers":
         top = min(int(second), 2**63 - 1)
         values = torch.randint(int(first), top, like.shape, generator=generator)

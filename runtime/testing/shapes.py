@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from runtime.ops.call import Call
-from runtime.ops.description import Argument, Item
+from runtime.ops.description import Argument, Item, Tie
 from runtime.ops.sizes import DOTS
 
 from .subject import Arguments, Subject
@@ -68,11 +68,19 @@ def int_and_float(value: Any) -> list[Any]:
 def free_axes(subject: Subject) -> dict[str, str]:
     """The form of each axis of the arguments, outermost first."""
     forms: dict[str, str] = {}
+    segments = {f"{outer} + 1": outer for _, outer, _ in subject.op.jagged}
     for type in sorted(subject.tensors.values(), key=lambda type: -len(type.axes)):
         for item in type.pattern:
             for axis in (DOTS,) if item.form == "dots" else item.axes:
+                axis = segments.get(axis, axis)
                 forms.setdefault(axis, "one" if item.form == "group" else item.form)
     return forms
+
+
+def ties_of(subject: Subject) -> list[Tie]:
+    """A draw picks the number of segments, and their offsets follow."""
+    bounds = {(outer, (f"{outer} + 1",)) for _, outer, _ in subject.op.jagged}
+    return [tie for tie in subject.op.ties if (tie.axis, tie.needs) not in bounds]
 
 
 def candidates(subject: Subject, case: Case, count: int) -> Iterator[Arguments]:
@@ -93,7 +101,7 @@ class _Draw:
         self.subject, self.case, self.attempt = subject, case, attempt
         self.op, self.hints = subject.op, subject.hints
         self.random = random.Random(f"{case.seed} {attempt}")
-        self.forms = free_axes(subject)
+        self.forms, self.ties = free_axes(subject), ties_of(subject)
         self.asked: Sizes = {
             axis: tuple(map(self.nudged, (s,) if isinstance(s, int) else s))
             for axis, s in case.sizes.items()
@@ -157,7 +165,7 @@ class _Draw:
         name, choose = argument.name, self.random.choice
         if name in self.case.scalars:
             return self.case.scalars[name]
-        for tie in self.op.ties:
+        for tie in self.ties:
             if tie.source == name and self.asked.get(tie.axis):
                 return self.asked[tie.axis][0]
         first = self.case.variety == "usual" and self.attempt == 0
@@ -203,7 +211,7 @@ class _Draw:
 
     def sizes(self, call: Call, ranks: Mapping[str, int]) -> Sizes | None:
         sizes = {axis: s for axis, s in self.asked.items() if axis in self.forms}
-        tied = {tie.axis for tie in self.op.ties}
+        tied = {tie.axis for tie in self.ties}
         for axis in self.forms:
             if axis not in sizes and axis in self.hints.values:
                 sizes[axis] = (self.random.choice(self.hints.values[axis]),)
@@ -233,8 +241,8 @@ class _Draw:
         return None if any(differs) and not self.case.roughly else sizes
 
     def tie(self, call: Call, sizes: Sizes) -> None:
-        for _ in self.op.ties:
-            for tie in self.op.ties:
+        for _ in self.ties:
+            for tie in self.ties:
                 call.extents = dict(sizes)
                 call.parts = [self.op.parts[0]] * len(sizes.get(DOTS, ()))
                 if all((DOTS if a.startswith(DOTS) else a) in sizes for a in tie.needs):

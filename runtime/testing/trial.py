@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 from runtime.ops import layout
 from runtime.ops.call import Call
 
-from .backends import Backend, call_op
+from .backends import Backend, call_op, deterministic
 from .compare import Comparison
 from .hints import Distribution
 from .layouts import STRIDED, copy_of, laid_out
@@ -24,6 +24,7 @@ from .reference import gives_writes, is_cheap
 from .samples import NoSample, draw, moved, random_values
 from .shapes import Case
 from .subject import Arguments, Subject
+from .writes import Writes
 
 # Torch takes a millisecond for each step of a loop, and the noisy runs far more.
 _MOST_STEPS = 300
@@ -99,6 +100,11 @@ class Trial:
         )
         return False
 
+    @cached_property
+    def writes(self) -> Writes | None:
+        is_judged = self.call.path.writes and self.has_oracle
+        return Writes(self.subject, self.call, self.arguments) if is_judged else None
+
     def oracle(self) -> Oracle:
         wanted = self.wanted or ()
         return Oracle(
@@ -112,7 +118,12 @@ class Trial:
         function = self.function or (lambda arguments: call_op(subject, arguments))
         versions = {name: given[name]._version for name in memory}
         wanted, running = self.wanted or (), self.backend.running
-        found = observe(subject, function, given, wanted, self.incoming, running)
+        # Only in this mode does a GPU keep the last of several values for one element.
+        is_ordered = (
+            self.backend.name != "cpu" and self.writes and self.writes.repeat_an_index
+        )
+        with deterministic() if is_ordered else nullcontext():
+            found = observe(subject, function, given, wanted, self.incoming, running)
         self._check_results(found.results)
         outcome = Outcome(
             tuple(result.cpu() for result in found.results),
@@ -124,12 +135,19 @@ class Trial:
                 is_same = torch.equal(_memory(given[name]), before)
                 if given[name]._version == versions[name] and not is_same:
                     raise AssertionError(f"the call did not bump the version of {name}")
+                self._check_unwritten(name, given[name])
                 given[name].copy_(self.arguments[name])
             if not torch.equal(_memory(given[name]), before):
                 raise AssertionError(
                     f"the call changed memory of {name} that it may not"
                 )
         return outcome
+
+    def _check_unwritten(self, name: str, found: Tensor) -> None:
+        if self.writes and name in self.writes.times:
+            rest = self.writes.times[name] == 0
+            if not torch.equal(_bytes(found)[rest], _bytes(self.arguments[name])[rest]):
+                raise AssertionError(f"the call changed other elements of {name} too")
 
     def _check_results(self, results: Sequence[Tensor]) -> None:
         call, names = self.call, self.subject.op.results
@@ -199,6 +217,9 @@ class Trial:
             if label in self.unjudged:
                 comparison.allow(self.unjudged[label])
             comparisons[label] = comparison
+        for name, error in self.writes.errors.items() if self.writes else ():
+            if comparison_of := comparisons.get(f"the written {name}"):
+                comparison_of.widen_by(error)
         by_hand = self.backend.is_hand_written(self.subject)
         # A `backward` formula reads rounded results, and picks its own side of a kink.
         own = {gradient_label(name) for name in self.subject.hints.backward}
@@ -333,3 +354,11 @@ def _memory(tensor: Tensor) -> Tensor:
     """All the bytes of its storage, those in the gaps too."""
     empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
     return empty.set_(tensor.untyped_storage())
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    """Those of each element, along a new last dimension."""
+    flat = (
+        torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach()).flatten()
+    )
+    return flat.view(torch.uint8).view(*tensor.shape, tensor.itemsize)

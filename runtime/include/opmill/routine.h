@@ -93,7 +93,12 @@ OPMILL_INLINE int owner_of(int owners, Indices... indices) {
 
 template <Combine kCombine, class V>
 OPMILL_INLINE V combined(V before, V value) {
-  if constexpr (kCombine == Combine::Add) return math::add(before, value);
+  // Integers wrap around.
+  if constexpr (kCombine == Combine::Add && math::detail::kSame<V, int64_t>) {
+    return math::add(before, value);
+  } else if constexpr (kCombine == Combine::Add) {
+    return before + value;
+  }
   if constexpr (kCombine == Combine::Max) return math::maximum(before, value);
   if constexpr (kCombine == Combine::Min) return math::minimum(before, value);
   return value;
