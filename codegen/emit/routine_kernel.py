@@ -22,7 +22,7 @@ from codegen.ir import build
 from codegen.ir.blocked_nodes import Read
 from codegen.ir.graph import Node, axes_of, find, walk
 from codegen.ir.kernel_nodes import Buffered, Uniform, free_counters
-from codegen.ir.nodes import Apply, Check, Const, Fault
+from codegen.ir.nodes import Apply, Check, Const, Fault, Present
 from codegen.passes.differentiate import unchecked
 from codegen.passes.small_integers import SmallIntegers
 from codegen.plan.costs import own_cost
@@ -119,13 +119,23 @@ class RoutineWriter(CpuBody):
             if n in self._used
         ]
 
+    def known(self, number: int) -> str | None:
+        """What an instance's key says of that uniform."""
+        node, operands = self.stage.uniforms[number], enumerate(self.stage.operands)
+        own = (
+            n
+            for n, each in operands
+            if isinstance(node, Present) and each.tensor == node.name
+        )
+        return next((f"routine::is_present<Instance, {n}>(launch)" for n in own), None)
+
     @property
     def shape(self) -> dict[str, object]:
         """The fields of `routine::Shape`."""
         routine, is_write = self.routine, self.stage.kind == "write"
         looping = [each for each in routine.passes if each.axes]
         folds = [folding for each in looping for folding in each.folds]
-        cost = sum(map(_cost, routine.passes))
+        cost = sum(_cost(each, self.across) for each in routine.passes)
         fields = {
             "loops": len(routine.loops),
             "cost": cost,
@@ -210,7 +220,7 @@ class RoutineWriter(CpuBody):
             self._done[node] = f"{total}[k].result()", ATOM
             return []
         self._done[node] = (name := self.identifiers.new(folding.name)), ATOM
-        return [f"const {self.type_of(node)} {name} = tile.total({total});"]
+        return [f"const {self.type_of(node)} {name} = tile.total({total}[0]);"]
 
     def _settled(
         self, roots: Sequence[Node], varies: Callable[[Node], bool]
@@ -430,20 +440,9 @@ def _stem(operand: Operand) -> str:
     return "_".join([operand.tensor, *(str(place) for _, place in operand.fixed)])
 
 
-def _cost(own: Pass) -> int:
+def _cost(own: Pass, across: str | None) -> int:
     """Roughly, the vector instructions for one element."""
-    varying = (
-        node for node in walk(own.roots) if not own.axes or node.axes & {*own.axes}
-    )
-    is_cheap = (Check, Buffered)
-    nodes = [
-        node
-        for node in varying
-        if node.kind == "float" and not isinstance(node, is_cheap)
-    ]
-    return (
-        sum(own_cost(n) + isinstance(n, Read) for n in nodes)
-        + len(own.puts)
-        + len(own.folds)
-        + 1
-    )
+    needed = {*own.axes[-1:], *filter(None, [across])}
+    nodes = (node for node in walk(own.roots) if needed <= node.axes)
+    work = sum(own_cost(node) + isinstance(node, Read) for node in nodes)
+    return work + len(own.puts) + len(own.folds) + 1

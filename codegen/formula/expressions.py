@@ -14,7 +14,7 @@ from codegen.formula.integers import LEAST, MOST, exact
 from codegen.formula.kinds import Choice
 from codegen.formula.patterns import describe_axes
 from codegen.formula.scope import Scope
-from codegen.formula.syntax import FormulaError, Source, is_bitwise
+from codegen.formula.syntax import FormulaError, Source, assigned_names, is_bitwise
 from codegen.formula.values import (
     Broken,
     DimList,
@@ -194,9 +194,11 @@ class Evaluator:
 
     def _truth(self, expression: ast.expr, node: Node) -> Node:
         if not node.uniform:
+            counter = self.scope.counter
+            tensors = f"tensors, and for `{counter}`," if counter else "tensors"
             raise self.error(
                 expression,
-                "a condition can only use sizes and scalars; for tensors use "
+                f"a condition can only use sizes and scalars; for {tensors} use "
                 "`where(condition, a, b)` with `&`, `|` and `~`",
             )
         return build.convert(node, "bool")
@@ -418,6 +420,8 @@ class Evaluator:
         if isinstance(subscript.value, ast.Attribute):
             raise self.error(subscript.value, advice.for_expression(subscript.value))
         if isinstance(subscript.slice, ast.Tuple | ast.Slice | ast.Constant):
+            if isinstance(subscript.value, ast.Call):
+                hint += "; of several results, name each, as `values, _ = sort(x, A)`"
             raise self.error(subscript.slice, hint)
         value, mask = self.moved(subscript.value), self.number(subscript.slice)
         if mask.kind != "bool":
@@ -458,5 +462,9 @@ class Evaluator:
             return build.size([name])
         if name in build.CONSTANTS:
             return build.CONSTANTS[name]
+        lines = self.source.statements if scope.loop else ()
+        if any(name in assigned_names(line) for line in lines):
+            message = f"`{name}` has no value yet; to carry it, set it before the loop"
+            raise self.error(at, f"{message}, as `{name} = 0`")
         known = [*scope.variables, *scope.shapes.axes, *build.CONSTANTS]
         raise self.error(at, advice.for_name(name, known))

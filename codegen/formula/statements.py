@@ -88,6 +88,10 @@ def _statement(evaluator: Evaluator, statement: ast.stmt) -> ast.Return | None:
             _assign(evaluator, target, expression, evaluator.scope.met(value))
         case ast.Pass():
             pass
+        case ast.Expr(value=ast.Call(func=ast.Attribute(attr="append"))):
+            step = f"y[{evaluator.scope.counter or 't'}] = value"
+            message = f"a formula has no lists; in a loop, `{step}` collects the steps"
+            raise evaluator.error(statement, message)
         case ast.Expr():
             raise evaluator.error(
                 statement, "this value is not used; assign it, or `return` it"
@@ -181,9 +185,10 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
         case ast.Tuple(elts=targets) | ast.List(elts=targets):
             count = len(value) if isinstance(value, tuple) else 1
             if not isinstance(value, tuple) or count != len(targets):
-                raise evaluator.error(
-                    target, f"{len(targets)} names cannot take {count} value(s)"
-                )
+                message = f"{len(targets)} names cannot take {count} value(s)"
+                if evaluator.source.quote(at).startswith(("cummax(", "cummin(")):
+                    message += "; a scan gives no positions"
+                raise evaluator.error(target, message)
             for part, item in zip(targets, value, strict=True):
                 _assign(evaluator, part, at, item)
         case ast.Subscript(value=ast.Name()):

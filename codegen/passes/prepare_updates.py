@@ -14,7 +14,7 @@ from codegen.ir.graph import Axes, Node, axes_of, find, tensors_read, walk
 from codegen.ir.kernel_nodes import free_counters
 from codegen.ir.nodes import Check, Tensor
 from codegen.ir.structural import Produced, Structural
-from codegen.ops.access import rewrite_in_place
+from codegen.ops.access import Gather, rewrite_in_place
 from codegen.ops.order import Stored
 from codegen.ops.reduce import Reduce, evaluate_over
 from codegen.ops.update import RowReduce
@@ -26,13 +26,14 @@ def prepare_updates(draft: Draft) -> Draft:
     sets: dict[Hashable, list[Store]] = defaultdict(list)
     for store in draft.forward:
         if store.update:
-            sets[store.update].append(store)
+            sets[store.update._replace(combine="Set")].append(store)
     changed: dict[Store, Store] = {}
     for own in sets.values():
         shared = set(walk(roots_of(s for s in draft.forward if s not in own)))
         for store in own:
-            fused = _with_row_reductions(store, shared, draft)
-            fused = fused if _is_safe(fused.value, fused, draft) else store
+            plain = store.changed(partial(_with_small_copies, store=store, draft=draft))
+            fused = _with_row_reductions(plain, shared, draft)
+            fused = fused if _is_safe(fused.value, fused, draft) else plain
             changed[store] = fused.changed(partial(_safe, store=fused, draft=draft))
     return replace(draft, forward=tuple(changed.get(s, s) for s in draft.forward))
 
@@ -58,6 +59,16 @@ def _is_safe(root: Node, store: Store, draft: Draft) -> bool:
     )
     alone = sum(other.target == store.target for other in draft.forward) == 1
     return written == {store.target} and alone and not moves and not looks
+
+
+def _with_small_copies(root: Node, store: Store, draft: Draft) -> Node:
+    """What it gathers from a written tensor is copied first, if that is less than the value."""
+
+    def change(node: Node) -> Node | None:
+        is_small = isinstance(node, Gather | Tensor) and node.axes < root.axes
+        return _safe(node, store, draft) if is_small else None
+
+    return rewrite_in_place([root], change, draft.names)[0]
 
 
 def _safe(root: Node, store: Store, draft: Draft) -> Node:

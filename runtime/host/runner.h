@@ -204,9 +204,17 @@ class Runner : public Call {
     Launch& launch_;
   };
 
+  static constexpr int64_t kClearedPerThread = 256 << 10;
+
   static void fill(const at::Tensor& tensor, program::Start start) {
     const bool lowest = start == program::Start::Lowest;
-    if (start == program::Start::Zero) {
+    if (start == program::Start::Zero && tensor.is_cpu() && tensor.is_non_overlapping_and_dense()) {
+      // It need not read the memory first, as torch's loop does.
+      char* const data = static_cast<char*>(tensor.mutable_data_ptr());
+      at::parallel_for(0, tensor.nbytes(), kClearedPerThread, [&](int64_t first, int64_t last) {
+        std::memset(data + first, 0, last - first);
+      });
+    } else if (start == program::Start::Zero) {
       tensor.zero_();
     } else if (tensor.is_floating_point()) {
       tensor.fill_(lowest ? -kInfinity : kInfinity);

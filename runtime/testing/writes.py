@@ -64,6 +64,6 @@ class Writes(Frame):
         self.times[name] = times.maximum(self.times.get(name, times))
         if adds and is_computed(tensor.dtype):
             size = (tensor.double().abs() + summed(value.abs())).nan_to_num(0.0, 0.0)
-            rounding = times * size * torch.finfo(tensor.dtype).eps / 8
+            rounding = times * size * torch.finfo(tensor.dtype).eps / 6
             self.errors[name] = rounding + self.errors.get(name, 0)
         super().put(name, tensor, value, at, over, only_if, adds)

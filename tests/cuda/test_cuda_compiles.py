@@ -19,6 +19,13 @@ from runtime.libraries import instance_source
 FILES = ["ops.yaml", "examples/user_ops.yaml", "examples/by_hand.yaml"]
 # A pointwise op, a reduction, a gather, a scatter and a select.
 QUICK_OPS = {"rms_norm", "segment_sum", "masked_select"}
+EXAMPLES = {
+    "sequences": "selective_scan gated_delta topk_softmax top_p",
+    "serving": """
+        reshape_and_cache norm_rotate_and_cache rowwise_adagrad scatter_max apply_token_bitmask
+        embedding_bag jagged_softmax episode_returns
+        """,
+}
 
 
 @cache
@@ -62,10 +69,11 @@ def test_general_kernels_compile_with_no_warning_or_spill(name, tmp_path):
 @pytest.mark.full
 @pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
 @pytest.mark.parametrize(
-    "name", ["selective_scan", "gated_delta", "topk_softmax", "top_p"]
+    ("file", "name"),
+    [(file, name) for file, names in EXAMPLES.items() for name in names.split()],
 )
-def test_loops_and_sorts_compile_with_no_warning(name, tmp_path):
-    found = plan_file(read_file(ROOT / "examples" / "sequences.yaml"))
+def test_loops_sorts_and_routines_compile_with_no_warning(file, name, tmp_path):
+    found = plan_file(read_file(ROOT / "examples" / f"{file}.yaml"))
     (text,) = cuda_files(next(p for p in found if p.op.name == name)).values()
     (source := tmp_path / f"{name}.cu").write_text(text)
     report = compile_cuda_report(source, "sm_90", ())

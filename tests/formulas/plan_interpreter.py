@@ -94,7 +94,7 @@ class Interpreter:
 
     def _run(self, program):
         for temporary in program.temporaries:
-            self._allocate(temporary.name, temporary.type, temporary.zeroed)
+            self._allocate(temporary.name, temporary.type, bool(temporary.starts_as))
         for stage in program.stages:
             if self.uniform(stage.guard):
                 _StageRun(self, stage).run()

@@ -31,6 +31,11 @@ def lines(text):
             "N",
             "cannot stand in another loop",
         ),
+        (START + "if t == 0:;        h = x[t];h", "t == 0", "and for `t`, use"),
+        (START + "c = c + x[t];h", "c", "set it before the loop"),
+        (START + "h.append(x[t]);h", "h.append(x[t])", "`y[t] = value`"),
+        ("v, at = cummax(x, D);v", "v, at", "gives no positions"),
+        ("sort(x, D)[0]", "0", "name each"),
         (START + "t = t + 1;h", "t", "the loop's position"),
         (
             START + "if h > 0:;        h = h + x[t];h",

@@ -10,6 +10,7 @@
 // one pass and saves its folds. In the next, the first piece merges those, in a fixed order.
 #pragma once
 
+#include "opmill/instance.h"
 #include "opmill/loop.h"
 
 namespace opmill::routine {
@@ -62,6 +63,12 @@ struct Space {
   }
 };
 
+template <class Instance, int kOperand>
+OPMILL_INLINE bool is_present(const Launch& launch) {
+  if constexpr (Instance::key.general) return launch.operands[kOperand].present;
+  return Instance::key.operands[kOperand % kMaxKeyedOperands].present;
+}
+
 // Returns `flat % size`, and leaves `flat / size`.
 OPMILL_INLINE int64_t next_digit(int64_t& flat, int64_t size) {
   if (size == 1) return 0;
@@ -103,6 +110,17 @@ OPMILL_INLINE V combined(V before, V value) {
   if constexpr (kCombine == Combine::Min) return math::minimum(before, value);
   return value;
 }
+
+// One for each `k`. An array's constructor would be a loop, which keeps them out of registers.
+template <class Fold, int kLeft, int... kDone>
+struct Folds : Folds<Fold, kLeft - 1, kLeft, kDone...> {};
+
+template <class Fold, int... kDone>
+struct Folds<Fold, 0, kDone...> {
+  Fold each[sizeof...(kDone)] = {(void(kDone), Fold())...};
+
+  OPMILL_INLINE Fold& operator[](int k) { return each[k]; }
+};
 
 template <class Fold, int kWidth>
 OPMILL_INLINE void merge(Fold (&totals)[kWidth], const Fold (&parts)[kWidth]) {

@@ -79,7 +79,8 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   using Base::position;
 
   OPMILL_INLINE explicit InPlace(const Tile& tile)
-      : Base{tile.operands[kOperand], tile.offsets[kOperand]} {}
+      : Base{tile.operands[kOperand], tile.offsets[kOperand]}, streams_(tile.streams()),
+        is_large_(operand.indexed && operand.index_size[0] * operand.index_stride[0] * bytes() > tuning::kCachedRowsBytes) {}
 
   OPMILL_INLINE T load() const { return exists() ? load_as<T>(address(), dtype()) : T(0); }
 
@@ -99,20 +100,20 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   OPMILL_INLINE V gather(Lanes lanes, int k, Indices... indices) const {
     const int64_t stride = operand.stride[Lanes::kLoop];
     const char* const at = address((lanes.first + k * kLanes) * stride);
-    const Int all[] = {indices...};
-    return gather_lanes<V, kDtype>(operand, at, stride, lanes.count, all);
+    if (stride == 0 && (... && all((indices == Int(indices[0])) | !lanes.live())))
+      return V(this->at(indices[0]...).load());
+    const Int each[] = {indices...};
+    return gather_lanes<V, kDtype>(operand, at, stride, lanes.count, each);
   }
 
-  OPMILL_INLINE bool is_large() const {
-    return operand.index_size[0] * operand.index_stride[0] * bytes() > tuning::kCachedRowsBytes;
-  }
+  OPMILL_INLINE bool is_large() const { return is_large_; }
 
   template <class Lanes>
   OPMILL_INLINE void prefetch(Lanes lanes) const {
     const char* const at = address(lanes.first);
+    constexpr int kBytes = Lanes::kWidth * kLanes * item_size(kDtype);
 #pragma GCC unroll 16
-    for (int done = 0; done < Lanes::kWidth * kLanes * bytes(); done += 64)
-      __builtin_prefetch(at + done);
+    for (int done = 0; done < kBytes; done += 64) __builtin_prefetch(at + done);
   }
 
   OPMILL_INLINE void store(T value) const {
@@ -124,6 +125,18 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
     if (!exists()) return;
     const int64_t stride = stride_of(lanes);
     char* const at = address(lanes.first * stride);
+    if constexpr (Lanes::kIsWhole && kCombine == Combine::Set && kCanStream) {
+      constexpr int kBytes = kLanes * item_size(kDtype);
+      if (streams_ && Lanes::kWidth * kBytes % 64 == 0 && uintptr_t(at) % 64 == 0) {
+#pragma GCC unroll 8
+        for (int k = 0; k < Lanes::kWidth; ++k) {
+          char dense[kBytes];
+          store_whole<V, kDtype>(values[k], dense);
+          stream<kBytes>(at + k * kBytes, dense);
+        }
+        return;
+      }
+    }
 #pragma GCC unroll 8
     for (int k = 0; k < Lanes::kWidth; ++k)
       store_vector(lanes, at + k * kLanes * bytes(), stride, values[k]);
@@ -211,6 +224,8 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
       update(at + each[lane] * bytes(), values[lane]);
     }
   }
+
+  bool streams_, is_large_;
 };
 
 }  // namespace opmill::cpu

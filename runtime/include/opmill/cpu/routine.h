@@ -35,6 +35,8 @@ struct RoutinePlan : routine::Space {
   int64_t threads, stretches = 1;
   // As bits, the loops that whole groups may lie along.
   unsigned dense = ~0u;
+  // Whether stores go past the caches.
+  bool streams;
 
   template <int kOperands>
   RoutinePlan(const Launch& launch, const routine::Shape<kOperands>& shape)
@@ -45,11 +47,18 @@ struct RoutinePlan : routine::Space {
     const double vectors = shape.across ? divide_up(size[0], kLanes) : 1.0 / kLanes;
     const double work = elements * rows * vectors * shape.cost / tuning::kWorkPerThread;
     threads = clamp(work < 1e6 ? work : 1e6, 1, launch.host->threads());
+    double written = 0, touched = 0;
     for (int n = 0; n < kOperands; ++n) {
-      for (int loop = 0; loop < shape.loops && launch.operands[n].present; ++loop) {
-        if (launch.operands[n].stride[loop] != 1) dense &= ~(shape.packed[n] & 1u << loop);
+      const Operand& own = launch.operands[n];
+      if (!own.present || !shape.packed[n]) continue;
+      for (int loop = 0; loop < shape.loops; ++loop) {
+        if (own.stride[loop] != 1) dense &= ~(shape.packed[n] & 1u << loop);
       }
+      double bytes = item_size(own.dtype) * (own.indexed && !shape.by_segments ? items : 1);
+      for (int dim = 0; dim < dims; ++dim) bytes *= own.stride[dim] ? size[dim] : 1;
+      touched += bytes, written += own.access == Access::Write ? bytes : 0;
     }
+    streams = written >= tuning::kStreamedBytes * threads && touched >= tuning::kLastCacheBytes;
   }
 
   // Returns the number of units.
@@ -71,6 +80,8 @@ class RoutineTile {
   int64_t offsets[kShape.kOperands];
 
   OPMILL_INLINE int64_t size(int loop) const { return plan_.size[loop]; }
+
+  OPMILL_INLINE bool streams() const { return plan_.streams; }
 
   OPMILL_INLINE auto in_parts(Counting span) const {
     return InParts<tuning::kChainedElements * (kShape.across ? 1 : kWidth * kLanes)>{span};
@@ -112,11 +123,15 @@ class RoutineTile {
 
   // Of a fold along the lanes, once it is reduced.
   template <class Fold>
-  OPMILL_INLINE auto total(const Fold (&folds)[kWidth]) const {
-    return across_lanes(folds[0]).result()[0];
+  OPMILL_INLINE auto total(const Fold& fold) const {
+    return across_lanes(fold).result()[0];
   }
 
  protected:
+  ~RoutineTile() {
+    if (streams()) finish_streaming();
+  }
+
   RoutineTile(const RoutinePlan& plan, const Launch& launch) : operands(launch.operands), plan_(plan) {}
 
   OPMILL_INLINE void enter_item(int64_t item) {
@@ -127,6 +142,7 @@ class RoutineTile {
 
   template <class Fold>
   static OPMILL_INLINE void join(Fold (&folds)[kWidth]) {
+#pragma GCC unroll 8
     for (int k = 1; k < kWidth; ++k) folds[0].merge(folds[k]);
   }
 
@@ -276,11 +292,17 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
   // Returns whether the folds have their totals.
   template <class Lanes, class... Folds>
   OPMILL_INLINE bool reduce(int pass, Lanes lanes, Folds (&... folds)[Lanes::kWidth]) const {
+    return reduce_first<Lanes::kWidth>(pass, lanes.first / kLanes, folds...);
+  }
+
+  template <int kCount, int kAll, class... Folds>
+  OPMILL_INLINE bool reduce_first(int pass, int64_t vector, Folds (&... folds)[kAll]) const {
     if (__builtin_expect(own_.count == 0, true)) return true;
     if (2 * pass > plan_.phase) return false;
-    int64_t before = 0;
-    for (int k = 0; k < Lanes::kWidth; ++k, before = 0) {
-      ((folds[k] = exchanged(pass, lanes.first / kLanes + k, before, folds[k]), before += sizeof(Folds)), ...);
+#pragma GCC unroll 8
+    for (int k = 0; k < kCount; ++k) {
+      int64_t before = 0;
+      ((folds[k] = exchanged(pass, vector + k, before, folds[k]), before += sizeof(Folds)), ...);
     }
     return 2 * pass < plan_.phase;
   }
@@ -288,7 +310,7 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
   template <class... Folds>
   OPMILL_INLINE bool reduce_along(int pass, Folds (&... folds)[Base::kWidth]) const {
     (this->join(folds), ...);
-    return reduce(pass, Tail<0>{0, kLanes}, reinterpret_cast<Folds(&)[1]>(folds)...);
+    return reduce_first<1>(pass, 0, folds...);
   }
 
   OPMILL_INLINE bool finishes_row() const { return own_.count == 0 || plan_.phase % 2; }

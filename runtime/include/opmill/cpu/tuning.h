@@ -99,7 +99,7 @@ constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kItemsPerOwner = 32;
 // Gathered rows are prefetched so many elements ahead, in a tensor larger than this.
 constexpr int64_t kPrefetchedRows = 16;
-constexpr int64_t kCachedRowsBytes = 1 << 20;
+constexpr int64_t kCachedRowsBytes = 256 << 10;
 
 // So few items are sorted by comparing all pairs.
 constexpr int64_t kLongestCounted = 96;

@@ -167,8 +167,8 @@ class RoutineTile {
   }
 
   template <class Fold>
-  OPMILL_DEVICE auto total(const Fold (&folds)[kWidth]) const {
-    return folds[0].result();
+  OPMILL_DEVICE auto total(const Fold& fold) const {
+    return fold.result();
   }
 
   OPMILL_DEVICE bool finishes_row() const {
