@@ -412,9 +412,7 @@ class Evaluator:
         return build.TRUE
 
     def _selection(self, subscript: ast.Subscript) -> Selection:
-        hint = (
-            "brackets take a mask; use `gather`, `narrow` or `unbind` to pick positions"
-        )
+        hint = "brackets take a mask; use `gather` or `unbind` to pick positions, or `narrow`"
         if loop := self.scope.loop:
             hint += f", and `[{loop.counter}]` alone for this step"
         if isinstance(subscript.value, ast.Attribute):

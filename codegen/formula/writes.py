@@ -129,13 +129,13 @@ class _Place:
             self._index(item, old) for item in items if isinstance(item, ast.Slice)
         ]
         kept = old.axes.difference(axis for axis, *_ in given)
-        space = segments.merged_axes(scope, kept | axes_of(i for _, i, _ in given))
-        for axis, index, item in given:
-            if axis in self.at:
-                raise evaluator.error(item, "this axis is named twice")
-            index = segments.fitted(scope, index, space)
-            self.at[axis] = self._checked(axis, index, item, old.axes, len(given))
-        self.space = segments.merged_axes(scope, kept | axes_of(self.at.values()))
+        cut = (
+            segments.within(evaluator, item.lower, None)
+            for *_, item in given
+            if item.lower
+        )
+        space = kept.union(axes_of(i for _, i, _ in given), (j.outer for j in cut if j))
+        self.space = segments.merged_axes(scope, space)
         self.only_if = segments.fitted(scope, self.only_if, self.space)
         if not self.only_if.axes <= self.space:
             raise evaluator.error(
@@ -143,6 +143,11 @@ class _Place:
                 f"the condition has the axes {describe_axes(self.only_if.axes, scope.shapes)}, "
                 f"but what is written has {describe_axes(self.space, scope.shapes)}",
             )
+        for axis, index, item in given:
+            if axis in self.at:
+                raise evaluator.error(item, "this axis is named twice")
+            index = segments.fitted(scope, index, self.space)
+            self.at[axis] = self._checked(axis, index, item, old.axes, len(given))
         for axis in sorted(kept - self.space):
             self.at[axis] = segments.fitted(scope, build.position([axis]), self.space)
         self.only_if = build.all_of([self.only_if, segments.inside(scope, self.space)])

@@ -30,8 +30,9 @@ def prepare_updates(draft: Draft) -> Draft:
     changed: dict[Store, Store] = {}
     for own in sets.values():
         shared = set(walk(roots_of(s for s in draft.forward if s not in own)))
+        largest = max((store.value.axes for store in own), key=len)
         for store in own:
-            plain = store.changed(partial(_with_small_copies, store=store, draft=draft))
+            plain = store.changed(partial(_with_small_copies, largest, store, draft))
             fused = _with_row_reductions(plain, shared, draft)
             fused = fused if _is_safe(fused.value, fused, draft) else plain
             changed[store] = fused.changed(partial(_safe, store=fused, draft=draft))
@@ -61,11 +62,11 @@ def _is_safe(root: Node, store: Store, draft: Draft) -> bool:
     return written == {store.target} and alone and not moves and not looks
 
 
-def _with_small_copies(root: Node, store: Store, draft: Draft) -> Node:
-    """What it gathers from a written tensor is copied first, if that is less than the value."""
+def _with_small_copies(largest: Axes, store: Store, draft: Draft, root: Node) -> Node:
+    """What it reads of a written tensor is copied first, if that has fewer axes than `largest`."""
 
     def change(node: Node) -> Node | None:
-        is_small = isinstance(node, Gather | Tensor) and node.axes < root.axes
+        is_small = isinstance(node, Gather | Tensor) and node.axes < largest
         return _safe(node, store, draft) if is_small else None
 
     return rewrite_in_place([root], change, draft.names)[0]

@@ -193,5 +193,5 @@ def test_a_write_checks_its_indices_first_and_needs_no_copy():
         )
     )
     program = planned.paths[0].forward
-    assert [stage.kind for stage in program.stages] == ["reduce", "map"]
-    assert not any(temporary.type.axes for temporary in program.temporaries)
+    assert [stage.kind for stage in program.stages] == ["check", "map"]
+    assert not program.temporaries
