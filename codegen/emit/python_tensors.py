@@ -118,7 +118,10 @@ class TensorBody(ScalarBody):
             case Bits():
                 text = self.method("bits", args[0].text, repr(node.name))
                 return self.result(node, text, args)
-            case Hold() | Broadcast():
+            case Hold():
+                x = self.as_tensor(args[0], node)
+                return x._replace(text=self.method("held", x.text), binds=ATOM)
+            case Broadcast():
                 return self.as_tensor(args[0], node)
             case Detach() | Convert() | Cast() | Check():
                 return self._of_one(node, args)

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from codegen.emit.cuda import kernel_names
 from codegen.emit.python_text import Imports, literal, tuple_of
 from codegen.emit.render import render
-from codegen.formula.op import Decision, Op
+from codegen.formula.op import GAPS, Decision, Op
+from codegen.formula.sizes import sizes_used
 from codegen.ir.graph import Node, tensors_read, walk
 from codegen.ir.nodes import Apply, Check, Const, Convert, Scalar, Size, Tensor, TextIs
 from codegen.ir.scans import RECURRENCE
 from codegen.ops.access import Access, Gather
 from codegen.ops.jagged import Ragged
+from codegen.ops.parts import Joined, Part
 from codegen.ops.scan import Scan
 from codegen.ops.sweep import Sweep
 from codegen.ops.update import Updated
@@ -53,6 +55,7 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
         "literals": _literals(nodes),
         "indices": _indices(nodes),
         "slots": _slots(nodes),
+        "sums": _sums(nodes, op),
         "can_fault": any(isinstance(node, Check | Ragged) for node in nodes),
         "backward": tuple(entry.backward),
         "dispatch": tuple(entry.dispatch),
@@ -89,6 +92,19 @@ def _slots(nodes: Sequence[Node]) -> dict[str, tuple[tuple[str, ...], bool]]:
         tested = tensors_read([node.args[2]])
         found |= {name: (tuple(own), name in tested) for name, own in axes.items()}
     return found
+
+
+def _sums(nodes: Sequence[Node], op: Op) -> dict[str, tuple[tuple[str, ...], ...]]:
+    """As `Hints.sums`. Where a part follows from the whole, they add up unasked."""
+    cuts = [node.cut for node in nodes if isinstance(node, Part)]
+    found = {cut.whole: cut.parts for cut in cuts}
+    found |= {node.whole: node.parts for node in nodes if isinstance(node, Joined)}
+    tied = {axis for tie in op.ties for axis in (tie.axis, *sizes_used(tie.size))}
+    return {
+        whole: parts
+        for whole, parts in found.items()
+        if whole not in tied and not any(part[0].startswith(GAPS) for part in parts)
+    }
 
 
 def _stepped(node: Node) -> tuple[str, ...]:

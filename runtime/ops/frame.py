@@ -126,6 +126,10 @@ class Frame:
         element = conversion.stored(element, dtype).to(self.call.device)
         return self._widened(element, "any")
 
+    def held(self, value: Tensor) -> Tensor:
+        """A value that the first derivative does not depend on, as a softmax's shift."""
+        return value.detach() if self.lean else value
+
     def cast(self, value: Tensor, name: str) -> Tensor:
         dtype = self.call.dtype(name)
         if dtype.is_floating_point and not self.lean:

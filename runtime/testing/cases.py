@@ -12,7 +12,7 @@ import torch
 from runtime.ops.sizes import DOTS
 
 from .layouts import LAYOUTS
-from .shapes import Case, free_axes, int_and_float, ties_of
+from .shapes import Case, free_axes, int_and_float, sums_of, ties_of
 from .subject import Subject
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -57,7 +57,7 @@ def sizable(subject: Subject) -> dict[str, str]:
     """The axes whose size a case can choose, with their forms."""
     forms = free_axes(subject)
     scalars = {a.name for a in subject.op.arguments if a.tensor is None}
-    for tie in ties_of(subject):
+    for tie in [*ties_of(subject), *sums_of(subject)]:
         if tie.source in scalars:
             forms = {tie.axis: "one"} | forms
         else:

@@ -297,7 +297,7 @@ def _batches(subject: Subject, case: Case) -> list[Arguments]:
 
 
 def _free_sizes(subject: Subject, call: Call) -> dict[str, tuple[int, ...]]:
-    fixed = {*(tie.axis for tie in subject.op.ties), *call.missing}
+    fixed = {*(tie.axis for tie in subject.op.ties), *call.missing, *subject.hints.sums}
     had = {axis for each in call.dimensions.values() for d in each for axis, _ in d}
     return {
         axis: tuple(call.extents[axis]) if axis in had else ()

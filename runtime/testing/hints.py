@@ -28,6 +28,8 @@ class Hints(NamedTuple):
     # Those that say where a write goes: the axes that they index together, and whether a
     # condition tests them, so that -1 may be padding.
     slots: Mapping[str, tuple[tuple[str, ...], bool]] = _NOTHING
+    # The axes that are split, each with the parts that must add up to it.
+    sums: Mapping[str, tuple[tuple[str, ...], ...]] = _NOTHING
     # Whether a tensor's values can make a call fail, as a bad index does.
     can_fault: bool = False
     # The entry's `reference`, as a function of all the arguments.

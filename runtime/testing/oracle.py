@@ -46,6 +46,10 @@ class _Unrounded(Call):
 
 
 class _ExactFrame(Frame):
+    def held(self, value: Tensor) -> Tensor:
+        """A gradient through it is zero, but would cancel the noise of other steps."""
+        return value.detach()
+
     def cast(self, value: Tensor, name: str) -> Tensor:
         """A rounding passes its gradient on, even where a float8 saturates an infinity."""
         rounded = super().cast(value, name)

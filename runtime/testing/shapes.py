@@ -83,6 +83,16 @@ def ties_of(subject: Subject) -> list[Tie]:
     return [tie for tie in subject.op.ties if (tie.axis, tie.needs) not in bounds]
 
 
+def sums_of(subject: Subject) -> list[Tie]:
+    """An axis that is split is drawn as the sum of its parts."""
+
+    def tie(whole: str, parts: tuple[tuple[str, ...], ...]) -> Tie:
+        needs = tuple(axis for part in parts for axis in part)
+        return Tie(whole, "", needs, lambda call: sum(call.size(*p) for p in parts))
+
+    return [tie(whole, parts) for whole, parts in subject.hints.sums.items()]
+
+
 def candidates(subject: Subject, case: Case, count: int) -> Iterator[Arguments]:
     """Meta arguments that fit the patterns, each a bolder try at passing the checks."""
     for attempt in range(count):
@@ -102,6 +112,8 @@ class _Draw:
         self.op, self.hints = subject.op, subject.hints
         self.random = random.Random(f"{case.seed} {attempt}")
         self.forms, self.ties = free_axes(subject), ties_of(subject)
+        # Some draws go without, for the tests that look for a call to be refused.
+        self.ties += sums_of(subject) if attempt % 8 != 7 else []
         self.asked: Sizes = {
             axis: tuple(map(self.nudged, (s,) if isinstance(s, int) else s))
             for axis, s in case.sizes.items()

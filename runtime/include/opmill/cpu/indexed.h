@@ -82,8 +82,9 @@ struct Pinned {
   template <class Vector>
   OPMILL_INLINE void add(Vector i, V value) const {
     if (__builtin_expect(is_plain, true)) {
-      const Cursor<V, kDtypeOf<V>, Stride::One> row = {data, view.step, false};
-      return row.store(i, row.load(i) + value);
+      char* const to = data + i.number * view.step;
+      const V before = load_first<V, kDtypeOf<V>>(to, i.lanes);
+      return store_first<V, kDtypeOf<V>>(before + value, to, i.lanes);
     }
     if (is_outside) return;
     const Pinned own = *this;
