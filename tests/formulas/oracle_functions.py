@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
@@ -82,10 +83,41 @@ def _cumsum(x, reverse=False, exclusive=False):
     return sums.flip(-1) if reverse else sums
 
 
+def _stepped(step, first, x, reverse=False, exclusive=False):
+    """One element at a time. `first` is the result over none."""
+    x = _counted(x).flip(-1) if reverse else _counted(x)
+    if math.isinf(first) and not x.is_floating_point():
+        first = -(2**63) if first < 0 else 2**63 - 1
+    # A sum of nothing, so that an empty result is still a function of `x`.
+    start = x[..., :0].sum(-1) + first
+    found = torch.stack([start, *accumulate(x.unbind(-1), step)], -1)
+    found = found[..., :-1] if exclusive else found[..., 1:]
+    return found.flip(-1) if reverse else found
+
+
+def _later_extreme(beats, before, x):
+    """The gradient goes to the last of equal extremes."""
+    return torch.where(beats(x, before) | x.isnan(), x, before)
+
+
+def _logcumsumexp(x, **options):
+    return _stepped(torch.logaddexp, -math.inf, _floating(x), **options)
+
+
+def _order(row, descending):
+    """Python's sort is stable in both directions. NaN is the largest value."""
+    keys = [(x != x, x if x == x else 0) for x in row]
+    return sorted(range(len(row)), key=keys.__getitem__, reverse=descending)
+
+
 _KEEPING = {
     "softmax": lambda x: _floating(x).softmax(-1),
     "log_softmax": lambda x: _floating(x).log_softmax(-1),
     "cumsum": _cumsum,
+    "cumprod": partial(_stepped, torch.mul, 1),
+    "cummax": partial(_stepped, partial(_later_extreme, torch.ge), -math.inf),
+    "cummin": partial(_stepped, partial(_later_extreme, torch.le), math.inf),
+    "logcumsumexp": _logcumsumexp,
 }
 
 
@@ -128,6 +160,42 @@ class _AxisFunctions:
         return having(
             found.movedim(last, dims), axes_of(x) - (set() if keepdim else gone)
         )
+
+    def recurrence(self, a, b, along, initial=0, reverse=False):
+        axes = axes_of(a) | axes_of(b) | axes_of(initial)
+        both = self._axes.padded(_floating(_tensor(a) + _tensor(b)))
+        (dim,) = self._axes.dims(self._picked(both, [along]), among=axes_of(both))
+        a, b, state = (_floating(_tensor(x)) for x in (a, b, initial))
+        a, b, _ = torch.broadcast_tensors(a, b, both + state)
+        steps = list(zip(a.split(1, dim), b.split(1, dim)))
+        states = []
+        for factor, term in reversed(steps) if reverse else steps:
+            state = factor * state + term
+            states.append(state)
+        return having(torch.cat(states[::-1] if reverse else states, dim), axes)
+
+    def sort(self, x, axis, descending=False):
+        return self.topk(x, axis, axis, descending)
+
+    def topk(self, x, axis, into, largest=True):
+        (dim,), (other,) = axis.dims, into.dims
+        axes = axes_of(x) - {axis.name} | {into.name}
+        x = self._axes.padded(x).movedim(dim, -1)
+        rows = x.reshape(math.prod(x.shape[:-1]), int(axis)).tolist()
+        order = torch.tensor([_order(row, largest) for row in rows], dtype=torch.int64)
+        order = order.view(x.shape)[..., :into]
+        return [
+            having(found.movedim(-1, dim).transpose(dim, other), axes)
+            for found in (x.gather(-1, order), order)
+        ]
+
+    def searchsorted(self, ordered, axis, x, right=False):
+        """Counts the elements that `x` goes after."""
+        axes = axes_of(ordered) - {axis.name} | axes_of(x)
+        (dim,), x = axis.dims, _tensor(x).unsqueeze(-1)
+        ordered = self._axes.padded(ordered).unsqueeze(-1).transpose(dim - 1, -1)
+        stops = ordered > x if right else ordered >= x
+        return having((~stops).sum(-1), axes)
 
     def size(self, *axes):
         return math.prod(axes)

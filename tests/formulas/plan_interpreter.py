@@ -8,7 +8,17 @@ import torch
 import torch.nn.functional as F
 
 from codegen.formula.op import gradient_name
-from codegen.ir.kernel_nodes import Counter, Load, Loop, Recall, SlotValue, Uniform
+from codegen.ir.blocked_nodes import Read
+from codegen.ir.kernel_nodes import (
+    Bisection,
+    Buffered,
+    Counter,
+    Load,
+    Loop,
+    Recall,
+    SlotValue,
+    Uniform,
+)
 from codegen.ir.nodes import (
     Apply,
     Branch,
@@ -30,6 +40,14 @@ from runtime.ops.gradient_frame import GradientFrame
 from runtime.ops.indexing import with_rank
 
 _DTYPES = {"float": torch.float64, "int": torch.int64, "bool": torch.bool}
+_SCANS = {
+    "sum": scans.cumsum,
+    "prod": scans.cumprod,
+    "amax": scans.cummax,
+    "amin": scans.cummin,
+    "log_sum": scans.logcumsumexp,
+    "affine": scans.recurrence,
+}
 
 
 class Interpreter:
@@ -97,7 +115,7 @@ class Interpreter:
             self._allocate(temporary.name, temporary.type, temporary.zeroed)
         for stage in program.stages:
             if self.uniform(stage.guard):
-                _StageRun(self, stage).run()
+                (_LoopRun if stage.loop else _StageRun)(self, stage).run()
 
     def uniform(self, node):
         match node:
@@ -159,6 +177,8 @@ class _StageRun:
         self._assert_no_race()
         if self.frame.size(*stage.kept) == 0:
             return
+        if stage.kind == "sort":
+            self._sort(*stage.operands)
         for number, row in enumerate(stage.rows):
             self._step(row, stage.kept)
             if number < len(stage.passes):
@@ -172,13 +192,25 @@ class _StageRun:
                     if write.tensor == read.tensor:
                         assert set(read.axes) == set(write.axes), (read, write)
 
+    def _sort(self, keys, positions):
+        (axis,), (into,), kept = keys.indexed, positions.indexed, self.stage.kept
+        assert keys.axes == positions.axes == kept
+        assert set(self.host.axes[keys.tensor]) <= {*kept, axis}
+        assert set(self.host.axes[positions.tensor]) == {*kept, into}
+        rows = self.frame.spread(self.memory[keys.tensor], *kept, axis)
+        order = self.frame.ranking(rows, axis, into, self.stage.reverse)
+        self.memory[positions.tensor] = with_rank(order, len(self.frame._dim))
+
     def _step(self, effects, space):
         self.space, done = space, {}
         for effect in (effect for effect in effects if effect.action == "scan"):
-            value = self.frame.spread(self._value(effect.values[0], done), *space)
+            values = (self._value(value, done) for value in effect.values)
+            value, *factors = (self.frame.spread(value, *space) for value in values)
+            fold = self.stage.slots[effect.target].fold
             dims = self.frame.dims(*self.stage.looped)
-            before = scans.cumsum(value, dims, self.stage.reverse, exclusive=True)
-            self.slots[effect.target] = {"total": before}
+            scan = _SCANS[fold.name]
+            before = scan(value, dims, *factors, self.stage.reverse, exclusive=True)
+            self.slots[effect.target] = {fold.result: before}
         pending = [
             (effect, [self._value(value, done) for value in effect.values])
             for effect in effects
@@ -196,6 +228,9 @@ class _StageRun:
     def _total(self, slot, value, position=None):
         """Each field by its plain definition; tests of the kernels try the updates."""
         fold, dims = self.stage.slots[slot].fold, self.frame.dims(*self.stage.looped)
+        if fold.name in ("log_sum", "affine"):
+            # Only scans have these, and need the total only of a row that is split.
+            return {}
         if fold.name == "moments":
             mean = reductions.mean(value, dims)
             return {"mean": mean, "squares": reductions.sum((value - mean) ** 2, dims)}
@@ -203,12 +238,16 @@ class _StageRun:
             top = reductions.amax(value, dims)
             shifted = value - top.where(~top.isinf(), 0)
             return {"top": top, "weight": reductions.sum(shifted.exp(), dims)}
-        return {fold.result: self._result(fold.name, dims, value, position)}
+        return {
+            fold.result: self._result(fold.name, self.stage.looped, value, position)
+        }
 
-    def _result(self, how, dims, value, position):
-        is_empty = self.frame.size(*self.stage.looped) == 0
-        if is_empty and how == "amax" and value.dtype == torch.int64:
-            return reductions.sum(value, dims) + torch.iinfo(torch.int64).min
+    def _result(self, how, axes, value, position=None):
+        dims, is_empty = self.frame.dims(*axes), self.frame.size(*axes) == 0
+        if is_empty and how in ("amax", "amin") and value.dtype == torch.int64:
+            limits = torch.iinfo(torch.int64)
+            identity = limits.min if how == "amax" else limits.max
+            return reductions.sum(value, dims) + identity
         if position is None or is_empty:
             return getattr(reductions, how)(value, dims)
         extreme = getattr(reductions, "a" + how[3:])(value, dims)
@@ -249,6 +288,8 @@ class _StageRun:
         if isinstance(node, SlotValue):
             slot = self.slots[node.number]
             return slot[node.field] if node.field else slot
+        if isinstance(node, Bisection):
+            return self._bisection(node, done)
         if isinstance(node, Loop):
             return self._loop(node, done)
         assert not isinstance(node, Counter), "a counter outside of its loop"
@@ -270,8 +311,22 @@ class _StageRun:
         terms = torch.stack(torch.broadcast_tensors(*turns), -1) if turns else nothing
         return getattr(reductions, node.fold.name)(terms, (-1,)).squeeze(-1)
 
+    def _bisection(self, node, done):
+        body, probe = node.args
+        counters = {n: value for n, value in done.items() if isinstance(n, Counter)}
+        low, high = torch.tensor(0), self._value(probe.args[0], done)
+        while (is_open := low < high).any():
+            middle = ((low + high) // 2).where(is_open, 0)
+            is_after = self._value(body, counters | {probe: middle})
+            low = torch.where(is_open & is_after, middle + 1, low)
+            high = torch.where(is_open & ~is_after, middle, high)
+        return low
+
     def _load(self, operand, indices):
         assert set(operand.axes) <= set(self.space), (operand, self.space)
+        return self._loaded(operand, indices)
+
+    def _loaded(self, operand, indices):
         if operand.access == "position":
             return self.frame.arange(*operand.axes)
         tensor = self.memory.get(operand.tensor)
@@ -281,6 +336,9 @@ class _StageRun:
             return torch.zeros((), dtype=_DTYPES[operand.kind])
         at = {axis: torch.tensor(place) for axis, place in operand.fixed}
         at |= zip(operand.indexed, indices, strict=True)
+        return self._gathered(tensor, at)
+
+    def _gathered(self, tensor, at):
         tensor = self.frame.spread(tensor, *at)
         if not at:
             return tensor
@@ -290,3 +348,102 @@ class _StageRun:
             inside = (index >= 0) & (index < self.frame.size(axis))
             found = found.where(inside, found.new_zeros(()))
         return found
+
+
+class _LoopRun(_StageRun):
+    """As codegen/plan/loop_model.py defines it. All rows step together, and no frame is lost."""
+
+    def run(self):
+        self.kernel, self.buffers, self.time = self.stage.loop, {}, None
+        times = list(range(self.frame.size(self.kernel.axis)))
+        times = times[::-1] if self.stage.reverse else times
+        self.frames = {"before": {}}
+        self._phase("start")
+        start = self.frames["before"]
+        if self.kernel.has_two_runs:
+            first = self._steps("advance", times, start, [{}] * (len(times) + 1))
+            second = self._steps("step", times[::-1], start, first[::-1])
+            last = second[-1] | self._of_first_run(first[-1])
+        else:
+            last = self._steps("step", times, start, [{}] * (len(times) + 1))[-1]
+        self.frames, self.time = {"after": last}, None
+        self._phase("end")
+
+    def _of_first_run(self, frame):
+        buffers = self.kernel.buffers
+        return {n: x for n, x in frame.items() if buffers[n].role == "FirstState"}
+
+    def _steps(self, phase, times, start, earlier):
+        """Returns the frames. A second run meets the `earlier` ones, last first."""
+        frames = [start]
+        for time, after, before in zip(times, earlier, earlier[1:]):
+            before, after = frames[-1] | self._of_first_run(before), self._of_first_run(
+                after
+            )
+            self.frames, self.time = {"before": before, "after": after}, time
+            self._phase(phase)
+            frames.append(after)
+        return frames
+
+    def _phase(self, phase):
+        for nest in dict(self.kernel.phases)[phase]:
+            self.space, done = (*self.stage.kept, *nest.axes), {}
+            # All values come before any store, since a nest reads only earlier ones.
+            found = [self._assigned(each, nest.over, done) for each in nest.assignments]
+            for assignment, value in zip(nest.assignments, found):
+                self._assign(assignment.target, value)
+
+    def _assigned(self, assignment, over, done):
+        values = [self._value(value, done) for value in assignment.values]
+        if not assignment.fold:
+            return values[0]
+        values = (self.frame.spread(value, *over) for value in values)
+        return self._result(assignment.fold.name, over, *values)
+
+    def _holder(self, node):
+        return self.frames[node.frame] if node.frame else self.buffers
+
+    def _now(self, tensor, operand):
+        if self.kernel.axis not in operand.axes:
+            return tensor
+        tensor = self.frame.spread(tensor, self.kernel.axis)
+        return tensor.narrow(self.frame.dim(self.kernel.axis), self.time, 1)
+
+    def _assign(self, target, value):
+        buffer, frame = self.kernel.buffers[target.number], self.frame
+        value = frame.spread(value, *target.own - {self.kernel.axis})
+        if buffer.operand is None:
+            self._holder(target)[target.number] = value
+            return
+        operand = self.stage.operands[buffer.operand]
+        name = operand.tensor
+        if name not in self.memory:
+            return
+        whole = self.memory[name] = with_rank(
+            self.memory[name], len(frame._dim)
+        ).clone()
+        if buffer.role == "Sum":
+            summed = target.own.difference(operand.axes)
+            assert summed <= set(self.kernel.combined)
+            value = reductions.sum(value, frame.dims(*summed)) + self._now(
+                whole, operand
+            )
+        elif value.is_floating_point() and whole.dtype == torch.int64:
+            value = frame.cast(value, self.host.dtypes[name])
+        self._now(whole, operand).copy_(value)
+
+    def _compute(self, node, done):
+        if isinstance(node, Branch):
+            return self._value(Where(node.args), done)
+        if not isinstance(node, Buffered | Read):
+            return super()._compute(node, done)
+        indices = [self._value(arg, done) for arg in node.args]
+        number = node.number
+        if isinstance(node, Buffered):
+            number = self.kernel.buffers[number].operand
+        if number is None:
+            at = dict(zip(node.indexed, indices, strict=True))
+            return self._gathered(self._holder(node)[node.number], at)
+        operand = self.stage.operands[number]
+        assert operand.access in ("read", "position"), operand
+        return self._now(self._loaded(operand, indices), operand)

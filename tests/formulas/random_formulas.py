@@ -35,6 +35,20 @@ _SCANS = """
     cumsum({0}, {1}); cumsum({0}, {1}, reverse=True); cumsum({0}, {1}, exclusive=flag)
     sin(cumsum(cumsum({0}, {1}), {1}, reverse=True, exclusive=True))
 """
+# An exclusive extreme or `logcumsumexp` starts from an infinity, which these bound.
+_OTHER_SCANS = """
+    cumsum({0}, {1}); cumprod(1 + 0.1 * sin({0}), {1}); cumprod(tanh({0}), {1})
+    cumprod(({0} > -0.731) * cos({0}), {1}); tanh(cummax({0}, {1}))
+    minimum(cummin({0}, {1}), 1.377); maximum(logcumsumexp({0}, {1}), -1.377)
+    sigmoid(logcumsumexp({0}, {1}))
+"""
+_INTEGER_SCANS = """
+    cumsum({0}, {1}); cumprod(2 * ({0} & 1) - 1, {1})
+    maximum(cummax({0}, {1}), -4); minimum(cummin({0}, {1}), 4)
+"""
+_FACTORS = "sigmoid({0}); 0.9 * sin({0}); where({0} > 0.371, 0, 0.9)"
+# Whole numbers tie.
+_KEYS = "{0}; {0}; floor(2 * {0} + 0.123); cast(3 * sin({0}) + 0.123, int32)"
 _INTEGERS = """
     {0} // 3; {0} % (k + 2); {0} * {0} - k; ({0} >> 1) ^ 5; clamp({0}, -1, 2)
     7 // (2 * {0} + 1); cast({0} * 50, int8) // 16; where({0} & 1 == 0, {0}, k)
@@ -68,6 +82,8 @@ class RandomOp:
         self.longest, self.broadcasts = longest, True
         self.name, self.random = f"drawn_{seed}", random.Random(seed)
         self.tensors, self.values, self.lines, self.results = [], [], [], []
+        # Pairs of axes. A `topk` needs the first to be no longer than the second.
+        self.at_most = []
         self.plain = self._chance(0.12)
         self._draw_axes()
         for _ in range(self.random.randint(2, self.longest)):
@@ -131,8 +147,9 @@ class RandomOp:
     def _draw_step(self):
         steps = [self._unary] * 2 + [self._binary] * 5 + [self._reduce] * 4
         steps += [self._normalise] * 2 + [self._optional, self._masked, self._write]
-        steps += [self._branch, self._integer]
+        steps += [self._branch, self._integer, self._recurrence] + [self._scan] * 2
         if not self.plain:
+            steps += [self._sort, self._topk, self._search]
             steps += (
                 [self._gather] * 4 + [self._scatter] * 2 + [self._stack, self._position]
             )
@@ -165,6 +182,98 @@ class RandomOp:
             scans = _SCANS if over == "dim" or over in self.single else ""
             text = self._pick(_NORMALISING + scans).format(x.name, over)
             self._assign(text, x.axes)
+
+    def _axis_of(self, axes):
+        """One of them that has one dimension, if there is any."""
+        choices = sorted(axes.intersection(self.single))
+        return self._pick(choices) if choices else None
+
+    def _along(self, axes):
+        return "dim" if self.plain and axes else self._axis_of(axes)
+
+    def _flags(self, *names):
+        values = [None, None, "True", "True", "False", "flag"]
+        drawn = ((name, self._pick(values)) for name in names)
+        return "".join(f", {name}={value}" for name, value in drawn if value)
+
+    def _scan(self, x):
+        if along := self._along(x.axes):
+            along += self._flags("reverse", "exclusive")
+            if self._chance(0.2):
+                whole = f"cast(3 * sin({x.name}) + 0.123, int32)"
+                text = (
+                    f"{x.name} * sin({self._pick(_INTEGER_SCANS).format(whole, along)})"
+                )
+            else:
+                text = self._pick(_OTHER_SCANS).format(x.name, along)
+            self._assign(text, x.axes)
+
+    def _new_axis(self, name):
+        """Returns the tensor that gives it a size."""
+        self.single, self.axes = sorted([*self.single, name]), [name, *self.axes]
+        self.values.append(
+            Value(self._declare("param", [name]).name, frozenset([name]))
+        )
+        return self.values[-1]
+
+    def _recurrence(self, x):
+        """With an axis of states, it outgrows the arguments and runs as a loop."""
+        if not self._along(x.axes):
+            return
+        y, factor = self._pick(self.values), self._pick(f"{_FACTORS}; s; 0.5")
+        has_states = not self.plain and "N" not in self.axes and self._chance(0.6)
+        if has_states:
+            self._assign(f"{y.name} - {self._new_axis('N').name}", y.axes | {"N"})
+            y, factor = self.values[-1], self._pick(_FACTORS)
+        axes = x.axes | y.axes if "{0}" in factor else x.axes
+        along, options = self._along(x.axes), self._flags("reverse")
+        starts = [v for v in self.values if along not in v.axes and not self.plain]
+        if self._chance(0.5):
+            start = self._pick([Value("s", frozenset()), *starts])
+            options, axes = f", initial={start.name}{options}", axes | start.axes
+        text = f"recurrence({factor.format(y.name)}, {x.name}, {along}{options})"
+        self._assign(text, axes)
+        if has_states and self._chance(0.8):
+            self._reduce(self.values[-1])
+
+    def _ranked(self, call, axis, axes):
+        """Uses the values or the positions that `call` finds along `axis`."""
+        best, at = f"b{len(self.lines)}", f"i{len(self.lines)}"
+        self.lines.append(f"{best}, {at} = {call}")
+        if self._chance(0.3):
+            y = self._pick([value for value in self.values if axis in value.axes])
+            self._assign(f"gather({y.name}, {axis}, {at})", (y.axes - {axis}) | axes)
+        else:
+            forms = "0.5 * {0}; 0.5 * {0}; {0} + sin({1}); sin({1})"
+            self._assign(self._pick(forms).format(best, at), axes)
+
+    def _sort(self, x):
+        if axis := self._axis_of(x.axes):
+            keys = self._pick(_KEYS).format(x.name)
+            call = f"sort({keys}, {axis}{self._flags('descending')})"
+            self._ranked(call, axis, x.axes)
+
+    def _topk(self, x):
+        axis = self._axis_of(x.axes - {self.optional})
+        if axis and "K" not in self.axes and self._chance(0.7):
+            self._new_axis("K")
+        if axis and (into := self._axis_of({*self.single} - x.axes - {self.optional})):
+            keys = self._pick(_KEYS).format(x.name)
+            self.at_most.append((into, axis))
+            call = f"topk({keys}, {axis}, {into}{self._flags('largest')})"
+            self._ranked(call, axis, (x.axes - {axis}) | {into})
+
+    def _search(self, x):
+        if axis := self._axis_of(x.axes):
+            y, form = self._pick(self.values), self._pick(_KEYS)
+            keys, sought = form.format(x.name), form.format(f"({y.name} + 0.157)")
+            ordered = f"b{len(self.lines)}"
+            forms = "{0}, _ = sort({1}, {2}); {0} = cummax({1}, {2})"
+            self.lines.append(self._pick(forms).format(ordered, keys, axis))
+            place = f"searchsorted({ordered}, {axis}, {sought}{self._flags('right')})"
+            forms = "{1} * sin({0}); gather({2}, {3}, {0}, fill=0.5)"
+            text = self._pick(forms).format(place, y.name, x.name, axis)
+            self._assign(text, (x.axes - {axis}) | y.axes)
 
     def _branch(self, x):
         """An `if` whose arms may reduce, and so make paths of their own."""
@@ -272,6 +381,9 @@ class RandomOp:
     def _stack(self, x):
         if not self.fixed:
             return
+        # Six positions of each of its temporaries can pass the limit on a stage's loads.
+        if self.fixed["F"] == 6 and any("recurrence" in line for line in self.lines):
+            return
         parts = [x, self._pick(self.values)]
         for whole in [part for part in dict.fromkeys(parts) if "F" in part.axes]:
             names = [f"p{len(self.lines)}_{i}" for i in range(self.fixed["F"])]
@@ -363,7 +475,16 @@ class RandomOp:
             chance.choice(free)[0] = 0
         elif self.optional and chance.random() < 0.4:
             sizes[self.optional] = []
+        self._fit(sizes)
         return sizes
+
+    def _fit(self, sizes):
+        """Shortens what a `topk` takes. Where that is fixed, lengthens what it takes from."""
+        for few, many in self.at_most * len(self.at_most):
+            if few not in self.fixed:
+                sizes[few] = min(sizes[few], sizes[many])
+        for few, many in self.at_most * len(self.at_most):
+            sizes[many] = max(sizes[few], sizes[many])
 
     def _sample(self, tensor, sizes, chance):
         if tensor.optional and chance.random() < 0.4:
