@@ -1,5 +1,6 @@
 # Each loop's `formula` is a Python loop over `unbind`ed inputs, in float32:
 #   opmill bench examples/sequences.yaml --cases benchmarks/sequences.cases.yaml --peers eager
+# `--peers torch` times gated_delta beside the chunked form of transformers, if that is installed.
 
 - op: selective_scan
   formula: |
@@ -78,6 +79,13 @@
         s = torch.addcmul(s, k1[..., None], error)
         ys.append((q1[:, :, None] @ s)[:, :, 0])
     return torch.stack(ys, 1).to(v.dtype), s
+  peers:
+    # It divides q by the root of K.
+    chunked: |
+      from transformers.models.qwen3_next import modeling_qwen3_next as qwen
+      return qwen.torch_chunk_gated_delta_rule(
+          q * q.shape[-1] ** 0.5, k, v, g, beta, initial_state=initial, output_final_state=True
+      )
   cases:
     - size: cache
       name: 16 heads, one step
