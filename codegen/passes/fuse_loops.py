@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from codegen.ir import build
 from codegen.ir.folds import SUM
 from codegen.ir.graph import Axes, Names, Node, find, rewrite, walk
-from codegen.ir.kernel_nodes import Counter, Loop
+from codegen.ir.kernel_nodes import Counter, Loop, free_counters
 from codegen.ops.access import Gather, Scatter, gathered, substitute
 from codegen.ops.reduce import Reduce, over_any, reduced
 from codegen.ops.sweep import Sweep, open_nodes, stepping
@@ -87,7 +87,10 @@ def _in_step_form(roots: Sequence[Node], draft: Draft) -> list[Node]:
                 rest = node.at
                 index = rest.pop(axis)
                 value = gathered(args[0], rest) if rest else args[0]
-                if axis not in node.axes and index.axes <= value.axes:
+                is_fixed = (
+                    index.axes <= value.axes and not free_counters([index])[index]
+                )
+                if axis not in node.axes and is_fixed:
                     here = build.apply("eq", build.position([axis]), index)
                     picked = build.branch(here, value, build.zero(node.kind))
                     return reduced(SUM, picked, [axis])

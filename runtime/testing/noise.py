@@ -99,7 +99,8 @@ class Noise(TorchDispatchMode):
             return out
         if name == "_to_copy" and not args[0].is_floating_point():
             return out.to(self.dtype).double()
-        if name in _EXACT or func.is_view:
+        picks = name == "scatter_reduce" and args[4] in ("amax", "amin")
+        if name in _EXACT or picks or func.is_view:
             return out
         is_square = name == "pow" and isinstance(args[1], float | int) and args[1] == 2
         if name in _EXACT_ON_WHOLE_NUMBERS or is_square:

@@ -22,3 +22,13 @@
 - func: order::smoothed(Tensor a, Tensor b, Tensor? initial, bool reverse) -> Tensor
   tensors: {a: "float[B, T]", b: "float[B, T]", initial: "float[B]"}
   compute: recurrence(a, b, T, initial=initial, reverse=reverse)
+
+- func: order::positions(Tensor x) -> Tensor
+  tensors: {x: "float[N]"}
+  compute: |
+    _, at = sort(x, N)
+    return at
+
+- func: order::crossing(Tensor x, Tensor a, Tensor level) -> Tensor
+  tensors: {x: "float[T]", a: "param[N]", level: "float[N]"}
+  compute: searchsorted(recurrence(a, x, T), T, level)

@@ -174,3 +174,17 @@ def test_factors_that_overflow_or_vanish_together_make_no_nan(back_end):
     b[0, -3], b[1, 5] = 1, torch.inf
     found = load(FILE, "smoothed")(a, b, None, False)
     torch.testing.assert_close(found, smoothed(a, b, None, False))
+
+
+@pytest.mark.full
+def test_a_sort_may_give_its_positions_alone(back_end):
+    x = with_ties(70)
+    assert torch.equal(load(FILE, "positions")(x), x.argsort(stable=True))
+
+
+@pytest.mark.full
+def test_a_search_may_go_along_a_loops_axis(back_end):
+    x, a, level = torch.rand(40) + 0.1, 1 + torch.rand(5) / 10, 30 * torch.rand(5)
+    rising = smoothed(a[:, None].expand(5, 40), x.expand(5, 40), None, False)
+    expected = torch.searchsorted(rising, level[:, None])[:, 0]
+    assert torch.equal(load(FILE, "crossing")(x, a, level), expected)

@@ -4,6 +4,8 @@
 // follow. A *tile* is some lines of some lanes, at one position of the launch's outer dimensions.
 #pragma once
 
+#include <initializer_list>
+
 #include "opmill/cpu/arena.h"
 #include "opmill/cpu/layout.h"
 #include "opmill/cpu/tuning.h"
