@@ -95,6 +95,12 @@ def draw(subject: Subject, case: Case) -> Arguments:
         reason, faults = str(fault), faults + 1
         if faults > 3:
             break
+    # An `argmax` or a `topk` needs elements in each segment.
+    outers = {outer for _, outer, _ in subject.op.jagged} - {*case.sizes}
+    if faults and outers:
+        return draw(
+            subject, replace(case, sizes={**dict.fromkeys(outers, 2), **case.sizes})
+        )
     raise NoSample(
         f"{subject.name}: found no valid arguments for {case}; list some under "
         f"`samples`. The last draw failed with: {reason}"
