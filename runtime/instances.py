@@ -18,7 +18,7 @@ DEFAULT_CAP = 64
 _MAX_OPERANDS = 64
 # The enums of opmill/dtype.h and opmill/instance.h.
 _DTYPES = (
-    "Bool UInt8 Int8 Int16 Int32 Int64 UInt16 UInt32 Float8E4M3 Float8E5M2 "
+    "Bool UInt8 Int8 Int16 Int32 Int64 UInt16 UInt32 Float8E4M3 Float8E5M2 Float8E8M0 "
     "Float16 BFloat16 Float32 Float64 Bits8 Bits16 Bits32 Bits64"
 ).split()
 _SIDES = ("Looped", "Kept")

@@ -46,7 +46,7 @@ def _function(text: Text, op: Op) -> Callable[..., Any]:
     body = _parse(text, "exec").body
     if body and isinstance(body[-1], ast.Expr):
         body[-1] = ast.copy_location(ast.Return(body[-1].value), body[-1])
-    names = [a.name + "_" * keyword.iskeyword(a.name) for a in op.arguments]
+    names = [a.name + "_" * keyword.iskeyword(a.name) for a in op.public_arguments]
     module = ast.parse(f"def _peer({', '.join(names)}): pass")
     assert isinstance(module.body[0], ast.FunctionDef)
     module.body[0].body += body
@@ -128,8 +128,8 @@ def _entry(node: Node, ops: Mapping[str, Op], report: Report) -> list[Case]:
 
 
 def _arguments(node: Node, op: Op, report: Report) -> Callable[[Any, Any], list[Any]]:
-    names = [argument.name for argument in op.arguments]
-    required = [a.name for a in op.arguments if not a.has_default]
+    names = [argument.name for argument in op.public_arguments]
+    required = [a.name for a in op.public_arguments if not a.has_default]
     expressions = {}
     for name, value in _keys(node, names, required, report).items():
         text = as_scalar(value, "a Python expression").text
@@ -151,6 +151,6 @@ def _arguments(node: Node, op: Op, report: Report) -> Callable[[Any, Any], list[
                 message = f"{type(error).__name__}: {error}"
                 mistake = Mistake(text.locate(), message, op.name, name)
                 raise SpecError([mistake]) from None
-        return [values.get(a.name, a.default) for a in op.arguments]
+        return [values.get(a.name, a.default) for a in op.public_arguments]
 
     return make

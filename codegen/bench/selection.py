@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from codegen.bench.cases import read_cases
 from codegen.bench.default_cases import default_cases
 from codegen.bench.model import BenchError, Case
 from codegen.errors import suggestion
+from runtime.ops import front
 from runtime.testing.subject import Subject
 
 
@@ -38,6 +41,8 @@ def choose_cases(
     for case in cases:
         if case.op in (names or ops) and case.size in (sizes or [case.size]):
             if reference := Subject(package, case.op).hints.reference:
+                if ops[case.op].has_front:
+                    reference = partial(front.call, ops[case.op], reference)
                 case = replace(case, peers={"torch": reference, **case.peers})
             chosen.append(case)
     if not chosen:
@@ -53,7 +58,9 @@ def arguments_by_dtype(
         torch.manual_seed(0)
         values = case.arguments(getattr(torch, dtype), torch.device(device))
         # An op on integers alone is the same in every float dtype.
-        found = tuple(value.dtype for value in values if torch.is_tensor(value))
+        found = tuple(
+            value.dtype for value in tree_leaves(values) if torch.is_tensor(value)
+        )
         if found and found not in seen:
             seen.add(found)
             yield values

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from codegen.bench import agreement, measure
 from codegen.bench.model import OURS, BenchError, Case, Result, Settings
+from runtime.ops import front
 from runtime.ops.description import Op
+from runtime.testing.oracle import is_computed
 
 Function = Callable[..., Any]
 
@@ -26,14 +31,17 @@ class Trial:
         self.grads: dict[int, Tensor] = {}
         for place, (argument, value) in enumerate(zip(op.arguments, values)):
             wanted = argument.name in op.differentiable and not argument.written
-            if backward and wanted and value is not None and value.is_floating_point():
-                leaf = value.detach().requires_grad_()
-                self.values[place] = self.leaves[argument.name] = leaf
+            if backward and wanted:
+                self.values[place] = own = tree_map_only(Tensor, _as_leaf, value)
+                leaves = _by_name(argument.name, own).items()
+                self.leaves |= {
+                    name: leaf for name, leaf in leaves if leaf.requires_grad
+                }
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         pairs = zip(self.op.arguments, self.values)
-        return {a.name: value for a, value in pairs if isinstance(value, Tensor)}
+        return {n: t for a, value in pairs for n, t in _by_name(a.name, value).items()}
 
     @property
     def dtype(self) -> torch.dtype:
@@ -58,17 +66,27 @@ class Trial:
     def outcome(self, function: Function) -> dict[str, Tensor]:
         """Everything that a call computes. The shared arguments stay as they are."""
         values = self._own_values()
+        torch.manual_seed(0)
         results = function(*values)
-        names = [f"result `{name}`" for name in self.op.results]
-        found = dict(zip(names, _listed(results)))
+        found: dict[str, Tensor] = {}
+        is_one = torch.is_tensor(results) or (
+            self.op.has_lists and len(self.op.results) == 1
+        )
+        for name, result in zip(
+            self.op.results, [results] if is_one else results or ()
+        ):
+            found |= {f"result `{n}`": t for n, t in _by_name(name, result).items()}
         for argument, value in zip(self.op.arguments, values):
-            if argument.written and value is not None:
-                found[f"the new `{argument.name}`"] = value
+            if argument.written:
+                found |= {
+                    f"the new `{n}`": t
+                    for n, t in _by_name(argument.name, value).items()
+                }
         if self.grads:
             for name, gradient in zip(self.leaves, self.gradients(results)):
                 if gradient is not None:
                     found[f"the gradient of `{name}`"] = gradient
-        return {name: tensor.detach() for name, tensor in found.items()}
+        return {name: _comparable(tensor) for name, tensor in found.items()}
 
     def moved_bytes(self, outcome: Mapping[str, Tensor]) -> int:
         """Each tensor counts once, and the arguments once more for a backward."""
@@ -87,18 +105,40 @@ class Trial:
 
     def _own_values(self) -> list[Any]:
         pairs = zip(self.op.arguments, self.values)
-        return [v.clone() if a.written and v is not None else v for a, v in pairs]
+        return [
+            tree_map_only(Tensor, Tensor.clone, v) if a.written else v for a, v in pairs
+        ]
+
+
+def _as_leaf(tensor: Tensor) -> Tensor:
+    return tensor.detach().requires_grad_(is_computed(tensor.dtype))
+
+
+def _comparable(tensor: Tensor) -> Tensor:
+    is_packed = tensor.dtype == torch.float4_e2m1fn_x2
+    return tensor.view(torch.uint8) if is_packed else tensor.detach()
+
+
+def _by_name(name: str, value: Any) -> dict[str, Tensor]:
+    """The tensor, or each tensor of the list."""
+    if isinstance(value, list | tuple):
+        return {f"{name}[{n}]": t for n, t in enumerate(value) if torch.is_tensor(t)}
+    return {name: value} if torch.is_tensor(value) else {}
 
 
 def _listed(results: Any) -> Sequence[Tensor]:
-    return (
-        () if results is None else (results,) if torch.is_tensor(results) else results
-    )
+    if torch.is_tensor(results):
+        return (results,)
+    return [
+        t
+        for each in results or ()
+        for t in (each if isinstance(each, list | tuple) else [each])
+    ]
 
 
 def positional(function: Function, op: Op) -> Function:
     """Contenders take all arguments by position, the keyword-only ones too."""
-    names = [a.name for a in op.arguments if a.keyword_only]
+    names = [a.name for a in op.public_arguments if a.keyword_only]
     if not names:
         return function
     cut = -len(names)
@@ -112,6 +152,8 @@ def _peers(
     formula = case.formula
     if formula is None and package._OPS[case.op].has_formula:
         formula = package.reference._peer(case.op)
+        if package._OPS[case.op].has_front:
+            formula = partial(front.call, package._OPS[case.op], formula)
     if formula and "eager" in kinds:
         peers["eager"] = formula
     if formula and "compile" in kinds:
@@ -152,14 +194,17 @@ def run_trial(
     functions, skipped = {OURS: ours}, {}
     for name, peer in _peers(package, case, settings.peers).items():
         try:
-            fault = agreement.disagreement(trial.outcome(peer), expected, allowed)
+            # A peer draws other random numbers, so only its shapes can agree.
+            fault = agreement.disagreement(
+                trial.outcome(peer), expected, math.inf if op.draws else allowed
+            )
         except Exception as error:
             fault = _first_line(error)
         if fault:
             skipped[name] = fault
         else:
             functions[name] = peer
-    if len(functions) == 1 and op.has_formula:
+    if (len(functions) == 1 or op.draws) and op.has_formula:
         # No peer vouches for the kernel, so the accurate formula must.
         oracle = trial.outcome(positional(getattr(package.reference, op.name), op))
         if fault := agreement.disagreement(expected, oracle, allowed):

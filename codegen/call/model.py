@@ -191,6 +191,7 @@ class Launch:
     loops: Sequence[Expression] = ()
     combined: Expression = 0
     variable: Variable | None = None
+    defers: bool = False
 
 
 @dataclass(frozen=True)

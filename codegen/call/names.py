@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from codegen.call.model import (
     Binary,
+    Dtype,
     Expression,
     Field,
     Invoke,
@@ -17,8 +18,18 @@ from codegen.call.model import (
 )
 from codegen.formula.op import Item, Op
 from codegen.ir.graph import Node
-from codegen.ir.nodes import DtypeOf, IsSeparate, IsWhole, Present, Size
+from codegen.ir.nodes import (
+    DtypeIs,
+    DtypeOf,
+    IsSeparate,
+    IsWhole,
+    ItemOf,
+    LengthOf,
+    Present,
+    Size,
+)
 from codegen.plan.describe import tensor_label
+from codegen.spec.model import OPTIONS
 
 # As a C++ program takes them.
 SCALAR_TYPES = {
@@ -29,6 +40,10 @@ SCALAR_TYPES = {
     "Scalar": "Number",
     "str": "Text",
     "int[]": "Sizes",
+    "float[]": "Reals",
+    "bool[]": "Flags",
+    "ScalarType": "Dtype",
+    **dict.fromkeys(OPTIONS, "Option"),
 }
 
 
@@ -63,6 +78,15 @@ class Names:
 
     def present(self, name: str) -> Field:
         return Field(self.tensor(name), "present")
+
+    def dtype(self, name: str) -> Expression:
+        """That of a tensor argument, or a `ScalarType` that is no None."""
+        if name in self.scalars:
+            return helper("picked_dtype", self.scalars[name])
+        return Field(self.tensor(name), "dtype")
+
+    def is_among(self, name: str, dtypes: Iterable[str]) -> Invoke:
+        return helper("is_among", self.dtype(name), Items(tuple(map(Dtype, dtypes))))
 
     def size(self, axis: str) -> Field:
         return Field(self.axes[axis], "size")
@@ -132,7 +156,13 @@ class Names:
             case Present() if node.name not in self.scalars:
                 return self.present(node.name)
             case DtypeOf():
-                return Field(self.tensor(node.name), "dtype")
+                return self.dtype(node.name)
+            case DtypeIs():
+                return self.is_among(node.name, node.dtypes)
+            case LengthOf():
+                return helper("length_of", self.scalars[node.name])
+            case ItemOf():
+                return helper("item_of", self.scalars[node.name], node.place)
             case IsSeparate():
                 return call("is_separate", self.tensor(node.name))
         return None

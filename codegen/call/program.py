@@ -52,9 +52,12 @@ from codegen.ir.graph import Node, walk
 from codegen.ir.nodes import (
     Check,
     Cut,
+    DtypeIs,
     DtypeOf,
     IsInteger,
     IsWhole,
+    ItemOf,
+    LengthOf,
     Scalar,
     Size,
     TextIs,
@@ -70,6 +73,7 @@ from codegen.plan.model import (
     Stage,
     statistic_name,
 )
+from runtime.dtypes import FLOATS, members, parts
 
 _PARTS = call("parts")
 
@@ -96,6 +100,13 @@ def written_by(op: Op, path: Path) -> list[str]:
 def temporary_names(plan: Plan) -> list[str]:
     programs = [p for path in plan.paths for p in (path.forward, path.backward)]
     return [each.name for each in max((p.temporaries for p in programs), key=len)]
+
+
+def _promoted_as(dtype: str) -> str:
+    """The floats of a choice count as `param`, unless it holds `float` itself."""
+    if "|" not in dtype or {*FLOATS}.isdisjoint(members(dtype)):
+        return dtype
+    return "float" if "float" in parts(dtype) else "param"
 
 
 def _leaves(decision: Decision | int) -> list[int]:
@@ -130,6 +141,9 @@ class _Writer:
             if op.arguments[name].type == "Scalar":
                 message = f"{name} must be real, not complex"
                 yield Require(helper("is_real", variable), message)
+            if op.arguments[name].type == "ScalarType":
+                message = f"{name} is {{}}, which kernels cannot store"
+                yield Require(helper("is_storable", variable), message, (variable,))
         yield Do(call("promote", self.of_class("float"), self.of_class("param")))
         yield from self.solver.solve()
         yield from map(self.requirement, op.requirements)
@@ -143,7 +157,7 @@ class _Writer:
 
     def of_class(self, dtype: str) -> Items:
         types = self.op.shapes.arguments.items()
-        names = (name for name, type in types if type.dtype == dtype)
+        names = (name for name, type in types if _promoted_as(type.dtype) == dtype)
         return Items(tuple(Address(self.names.tensor(name)) for name in names))
 
     def possible(self, decision: Decision | int) -> Expression:
@@ -167,8 +181,13 @@ class _Writer:
         for node in walk([requirement.condition]):
             if isinstance(node, Scalar | IsInteger | TextIs):
                 found[f"{node.name}={{}}"] = names.scalars[node.name]
-            elif isinstance(node, DtypeOf):
-                found[f"{node.name}: {{}}"] = Field(names.tensor(node.name), "dtype")
+            elif isinstance(node, DtypeOf | DtypeIs):
+                own = names.scalars.get(node.name) or names.dtype(node.name)
+                found[f"{node.name}: {{}}"] = own
+            elif isinstance(node, LengthOf):
+                found[f"len({node.name})={{}}"] = node
+            elif isinstance(node, ItemOf):
+                found[f"{node.name}[{node.place}]={{}}"] = node
             elif isinstance(node, Size):
                 named = (axis for axis in node.of if axis not in self.op.shapes.dots)
                 found |= {f"{axis}={{}}": names.size(axis) for axis in named}
@@ -217,7 +236,9 @@ class _Writer:
         in_parts: bool = False,
     ) -> Do:
         dtype: Expression = Dtype(type.dtype)
-        if type.dtype.startswith("@"):
+        if type.dtype.startswith("@") and type.dtype[1:] in self.names.scalars:
+            dtype = self.names.dtype(type.dtype[1:])
+        elif type.dtype.startswith("@"):
             dtype = call("dtype_of", self.names.tensor(type.dtype[1:]))
         elif type.dtype in ("float", "param", "acc"):
             dtype = Field(CALL, acc if type.dtype == "acc" else "float_dtype")
@@ -350,7 +371,15 @@ class _Writer:
             cpu = schedule(stage, self.op)
             blockings = [self.blocking(kernel) for kernel, _ in cpu.blocked]
             facts = is_last, uses, blockings, cpu.magnitudes()
-            return Launch(stage, name, number, kept, looped, *facts)
+            return Launch(
+                stage,
+                name,
+                number,
+                kept,
+                looped,
+                *facts,
+                defers=self.plan.is_listed(stage),
+            )
         for place, use in enumerate(uses):
             if {*stage.looped} <= {*use.operand.axes}:
                 uses[place] = replace(use, axes=Items((_PARTS, *kept.items)))

@@ -36,6 +36,7 @@ from codegen.formula.op import Item, Selector, Tie
 from codegen.formula.sizes import sizes_used
 from codegen.ir.nodes import Const
 from codegen.spec.model import is_unit
+from runtime.dtypes import members
 
 _FLOATS = "is_float", "float16, bfloat16, float32 or float64"
 _CLASSES = {
@@ -87,6 +88,9 @@ class Solver:
         arguments = self.op.arguments
         for name in sorted(self.shapes.arguments, key=lambda n: arguments[n].optional):
             self._match(name)
+        for name in self.names.scalars:
+            if name in self.shapes.axes and self.shapes.axes[name].form == "star":
+                self._match_shape(name)
         self._select()
         for each in self._loose:
             self._stretch(each)
@@ -192,7 +196,7 @@ class Solver:
             self._check_rank(name, type.pattern)
             for place, item in enumerate(type.pattern):
                 if item.form == "star":
-                    self._match_star(name, item.axes[0])
+                    self._match_star(name, item.axes[0], self.names.sizes(name))
                 elif item.form == "group":
                     self._groups.append(
                         _Group(name, item.axes, self._size(name, place))
@@ -214,6 +218,10 @@ class Solver:
         elif kind in _CLASSES:
             function, kind = _CLASSES[kind]
             test = helper(function, dtype)
+        elif "|" in kind:
+            *others, last = members(kind)
+            test = self.names.is_among(name, members(kind))
+            kind = f"{', '.join(others)} or {last}"
         self._require(test, f"{name} must be {kind}, but is {{}}", dtype)
 
     def _check_rank(self, name: str, pattern: Sequence[Item]) -> None:
@@ -279,8 +287,16 @@ class Solver:
             with self._only_if(self._given(name)):
                 self._require(helper("stretches", size, known), message, size, known)
 
-    def _match_star(self, name: str, axis: str) -> None:
-        sizes, known = self.names.sizes(name), Field(self.names.axes[axis], "sizes")
+    def _match_shape(self, name: str) -> None:
+        """An `int[]` gives the `*S` of its name."""
+        sizes = self.names.scalars[name]
+        self._require(
+            helper("is_shape", sizes), f"{name} is {{}}, with a size below 0", sizes
+        )
+        self._match_star(name, name, helper("as_sizes", sizes))
+
+    def _match_star(self, name: str, axis: str, sizes: Expression) -> None:
+        known = Field(self.names.axes[axis], "sizes")
 
         def compare(owner: str) -> None:
             message = f"{name} has sizes {{}} in *{axis}, but {owner} has {{}}"

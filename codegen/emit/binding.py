@@ -14,7 +14,7 @@ from codegen.emit.cpp_text import (
 )
 from codegen.emit.cpp_types import Parameter, parameters, result_type
 from codegen.emit.render import render
-from codegen.emit.schemas import private_name
+from codegen.emit.schemas import overload_names, private_name
 from codegen.formula.op import Op
 from codegen.spec.signature import format_signature
 
@@ -44,6 +44,9 @@ class OpView:
     may_lack_tensors: bool
     calling: str
     by_hand: list[HandWritten]
+    # Those of the front, if there is one.
+    public_parameters: list[Parameter]
+    public_result_type: str
 
     @property
     def scalars(self) -> list[Parameter]:
@@ -51,15 +54,8 @@ class OpView:
 
 
 def _names(op: Op) -> dict[str, str]:
-    entry, name = op.entry, op.entry.signature.name
-    overload = f".{entry.signature.overload}" if entry.signature.overload else ""
     private = ("forward", "backward", "reference", "gradients")
-    names = {"op": name + overload} | {role: private_name(op, role) for role in private}
-    if entry.out_variant:
-        names["out"] = f"{name}.{entry.out_variant}"
-    if entry.inplace_variant:
-        names["inplace"] = f"{name}_{overload}"
-    return names
+    return {role: private_name(op, role) for role in private} | overload_names(op)
 
 
 def _view(op: Op) -> OpView:
@@ -76,14 +72,16 @@ def _view(op: Op) -> OpView:
         global_name(op.name),
         string_literal(f"{signature.namespace}::{signature.name}"),
         string_literal(signature.overload),
-        comment(format_signature(signature)),
+        comment(format_signature(op.public.signature)),
         comment(_shortened(entry.doc)),
-        parameters(op),
-        result_type(op),
+        parameters(signature),
+        result_type(signature),
         any(argument.written for argument in signature.arguments),
         all(a.optional or a.type != "Tensor" for a in signature.arguments),
         entry.calling,
         by_hand,
+        parameters(op.public.signature),
+        result_type(op.public.signature),
     )
 
 

@@ -37,6 +37,7 @@ from codegen.ir.nodes import (
     DtypeOf,
     Fault,
     Hold,
+    ItemOf,
     Position,
     Present,
     Scalar,
@@ -91,6 +92,8 @@ def uniform_name(node: Node, names: Mapping[Node, str]) -> str:
             return f"has_{node.name}"
         case DtypeOf():
             return f"{node.name}_dtype"
+        case ItemOf():
+            return f"{node.name}_{node.place}"
     return "flag" if node.kind == "bool" else "constant"
 
 
@@ -277,7 +280,7 @@ class Body:
             own = _PRECEDENCE.get(infix[1], 0)
             least = [max(own, _SUM), own + 1]
         else:
-            is_call = re.fullmatch(r"[\w:]+\(.*\)", template)
+            is_call = re.fullmatch(r"[\w:]+(<.*>)?\(.*\)", template)
             own, least = (ATOM, [0]) if is_call else (ATOM - 1, [ATOM])
             least = least * len(node.args)
         spelled = (self._operand(node, arg) for arg in node.args)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from codegen.call.names import SCALAR_TYPES
 from codegen.emit.cpp_text import Identifiers, number_literal, string_literal
-from codegen.formula.op import Op
-from codegen.spec.model import Argument
+from codegen.spec.model import OPTIONS, Argument, Signature, TorchName
 
 # The parameter's type, the same for an optional, and what reads it from an IValue.
 _TYPES = {
@@ -19,6 +18,26 @@ _TYPES = {
     "Scalar": ("const at::Scalar&", "const std::optional<at::Scalar>&", "at::Scalar"),
     "str": ("std::string_view", "std::optional<std::string_view>", "std::string"),
     "int[]": ("at::IntArrayRef", "at::OptionalIntArrayRef", "std::vector<int64_t>"),
+    "float[]": (
+        "at::ArrayRef<double>",
+        "std::optional<at::ArrayRef<double>>",
+        "std::vector<double>",
+    ),
+    "bool[]": (
+        "const c10::List<bool>&",
+        "const std::optional<c10::List<bool>>&",
+        "c10::List<bool>",
+    ),
+    **{
+        name: (f"at::{name}", f"std::optional<at::{name}>", f"at::{name}")
+        for name in ("ScalarType", *OPTIONS)
+    },
+}
+_CONSTANTS = {
+    "float32": "at::kFloat",
+    "int64": "at::kLong",
+    "strided": "at::kStrided",
+    "contiguous_format": "at::MemoryFormat::Contiguous",
 }
 
 
@@ -54,12 +73,12 @@ class Parameter:
 
     @property
     def held_type(self) -> str:
-        held = _TYPES[self.argument.type][2]
+        held = _flags(self.argument) or _TYPES[self.argument.type][2]
         return f"std::optional<{held}>" if self.argument.optional else held
 
     @property
     def held(self) -> str:
-        is_list = self.argument.type == "int[]" and self.argument.optional
+        is_list = self.argument.type in ("int[]", "float[]") and self.argument.optional
         return f"host::optional_list({self.name})" if is_list else self.name
 
     @property
@@ -75,12 +94,21 @@ class Parameter:
     def unboxed(self) -> str:
         """The same, from a stack."""
         type = SCALAR_TYPES[self.argument.type]
-        type = f"program::{type}" if type.istitle() else type
+        type = f"program::{type}" if type.istitle() and type != "Dtype" else type
         read = "maybe" if self.argument.optional else "as"
         return f"host::Boxed(arguments[{self.place}]).{read}<{type}>()"
 
 
+def _flags(argument: Argument) -> str | None:
+    is_sized = argument.type == "bool[]" and argument.list_size
+    return f"std::array<bool, {argument.list_size}>" if is_sized else None
+
+
 def _type(argument: Argument, kind: str) -> str:
+    if argument.listed:
+        return "at::TensorList"
+    if flags := _flags(argument):
+        return f"std::optional<{flags}>" if argument.optional else flags
     if argument.written and not argument.optional:
         return "at::Tensor&"
     return _TYPES[kind][argument.optional]
@@ -93,14 +121,16 @@ def _default(argument: Argument) -> str | None:
     if value is None:
         return "std::nullopt"
     if isinstance(value, tuple):
-        return "{" + ", ".join(map(str, value)) + "}"
+        return "{" + ", ".join(map(number_literal, value)) + "}"
+    if isinstance(value, TorchName):
+        return _CONSTANTS[value]
     return string_literal(value) if isinstance(value, str) else number_literal(value)
 
 
-def parameters(op: Op) -> list[Parameter]:
+def parameters(signature: Signature) -> list[Parameter]:
     """C++ allows defaults only at the end, so those before a required argument go."""
     identifiers = Identifiers(_OWN_NAMES.split())
-    arguments = list(op.arguments.values())
+    arguments = signature.arguments
     required = [place for place, a in enumerate(arguments) if not a.has_default]
     return [
         Parameter(
@@ -113,8 +143,9 @@ def parameters(op: Op) -> list[Parameter]:
     ]
 
 
-def result_type(op: Op) -> str:
-    count = len(op.result_names)
+def result_type(signature: Signature) -> str:
+    count = len(signature.results)
+    type = "std::vector<at::Tensor>" if signature.has_lists else "at::Tensor"
     if count < 2:
-        return "at::Tensor" if count else "void"
-    return f"std::tuple<{', '.join(['at::Tensor'] * count)}>"
+        return type if count else "void"
+    return f"std::tuple<{', '.join([type] * count)}>"

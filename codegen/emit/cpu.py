@@ -112,7 +112,7 @@ def cpu_files(plan: Plan) -> dict[str, str]:
     }
     text = render(
         "cpu/kernels.cpp.j2",
-        signature=comment(format_signature(plan.op.entry.signature)),
+        signature=comment(format_signature(plan.op.public.signature)),
         folds=fold_structs(stages, blocked=roots, chains=chains),
         types=TYPES,
         headers=sorted(headers) or ["kernels"],

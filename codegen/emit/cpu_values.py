@@ -80,6 +80,9 @@ class CpuBody(Body):
         if not self.is_vector(node):
             return self.as_type(arg, SCALARS[arg.kind])
         is_small = arg.kind == "int" and node in self.integers.narrow
+        # Those that give another kind take lanes of either width.
+        if isinstance(node, Apply) and node.primitive.gives:
+            is_small = arg in self.integers.small
         return self.as_type(arg, "Small" if is_small else TYPES[arg.kind])
 
     def _spell(self, node: Node) -> tuple[str, int]:
@@ -89,6 +92,8 @@ class CpuBody(Body):
             flag, _ = self._operand(node, node.args[0])
             return f"math::where({flag}, Small(1), Small(0))", ATOM
         text, precedence = super()._spell(node)
+        if isinstance(node, Apply) and node.primitive.gives and node.kind == "int":
+            return f"{self.type_of(node)}({text})", ATOM
         if node in self.integers.small and isinstance(node, Cast):
             text = text.replace(
                 "math::truncate_to(",

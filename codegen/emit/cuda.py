@@ -53,6 +53,7 @@ class StageView:
     folds: list[str]
     rows: list[StepView | None]
     passes: list[StepView]
+    listed: bool
 
     @property
     def reals(self) -> tuple[str, ...]:
@@ -79,7 +80,7 @@ def cuda_files(plan: Plan) -> dict[str, str]:
         "cuda/op.cu.j2",
         signature=comment(plan.op.entry.signature.text.value),
         types=TYPES,
-        headers=sorted(filter(None, set(map(_header, plan.cuda_stages)))),
+        headers=sorted(filter(None, {_header(s, plan) for s in plan.cuda_stages})),
         folds=fold_structs(plan.cuda_stages, exp="cuda::exp_term"),
         stages=[
             (_stage_view if s.passes else _whole_view)(s, name, plan)
@@ -89,7 +90,9 @@ def cuda_files(plan: Plan) -> dict[str, str]:
     return {f"csrc/{plan.op.name}.cu": text}
 
 
-def _header(stage: Stage) -> str | None:
+def _header(stage: Stage, plan: Plan) -> str | None:
+    if plan.is_listed(stage):
+        return "members"
     if stage.spreads:
         return "column_sums"
     return stage.family if stage.family in _HEADERS else None
@@ -157,6 +160,7 @@ def _stage_view(stage: Stage, name: str, plan: Plan) -> StageView:
             step_view(step, chosen, names, op_name, stage.passes[:number])
             for number, step in enumerate(stage.passes)
         ],
+        plan.is_listed(stage),
     )
 
 

@@ -15,9 +15,7 @@ from codegen.passes.schedule_cuda import Schedule
 from codegen.plan.model import Effect, Operand, Stage, Step
 
 # The variables of the templates.
-_OWN_NAMES = (
-    "arguments tile first u i k at launch name At Rough Packed Peeled Narrow".split()
-)
+_OWN_NAMES = "arguments member tile first u i k at launch name At Rough Packed Peeled Narrow".split()
 _SELECT_NAMES = "count selected values scanned done next grid packed".split()
 
 

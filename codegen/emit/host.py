@@ -14,11 +14,14 @@ from codegen.emit.cpp_text import Identifiers, comment, op_namespace, string_lit
 from codegen.emit.render import render
 from codegen.emit.schemas import old_values
 from codegen.formula.expand import expand
+from codegen.formula.front import SEED
+from codegen.formula.op import Op
 from codegen.ir import build
 from codegen.ir.graph import Node
 from codegen.ir.nodes import Bits, DtypeOf, Fault, IsInteger, Present, Scalar, TextIs
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Plan, PlannedPath
+from codegen.spec.model import OPTIONS
 from codegen.spec.signature import format_signature
 from runtime.dtypes import DTYPES
 
@@ -27,6 +30,7 @@ _OWN_NAMES = """
     call round broadcasts dim_limit distinct divides equal held in_range is_float
     is_index is_quantized is_real is_zero larger merged only_if only_path pick product
     quotient spanned stretched stretches unknown with_ones
+    as_sizes is_among is_shape is_storable item_of length_of picked_dtype
     """.split()
 _OPPOSITES = {"==": "!=", ">=": "<", "<=": ">"}
 
@@ -131,6 +135,7 @@ class _Cpp(Printer):
             "reads_strides": not stage.passes,
             "is_routine": bool(stage.routine),
             "by_segments": stage.kind == "segments",
+            "defers": launch.defers,
             "loops": list(map(self.spell, launch.loops)),
             "combined": launch.combined and self.spell(launch.combined),
             "operands": list(map(self.use, launch.uses)),
@@ -198,6 +203,21 @@ def _path(plan: Plan, planned: PlannedPath) -> _Path:
     )
 
 
+def _front(op: Op) -> dict[str, str]:
+    """As `table::Front`, without the fields that are 0."""
+    if not op.entry.front:
+        return {}
+    public = op.public_arguments
+    sets = {"lists": [name for name in public if public[name].listed]}
+    sets["packed"] = [name for name in public if name in op.shapes.packed]
+    for field, type in zip(("generators", "devices", "layouts", "formats"), OPTIONS):
+        sets[field] = [name for name in public if public[name].type == type]
+    found = {field: _mask(names, public) for field, names in sets.items() if names}
+    if packed := [name for name in op.result_names if name in op.shapes.packed]:
+        found["packed_results"] = _mask(packed, op.result_names)
+    return found | ({"draws": "true"} if SEED in op.arguments else {})
+
+
 def host_files(plan: Plan) -> dict[str, str]:
     op, arguments, tensors = plan.op, plan.op.arguments, plan.op.shapes.arguments
     names, body = call_program(plan, launches=True)
@@ -213,7 +233,7 @@ def host_files(plan: Plan) -> dict[str, str]:
     text = render(
         "host/op.cpp.j2",
         op=op,
-        signature=comment(format_signature(op.entry.signature)),
+        signature=comment(format_signature(op.public.signature)),
         namespace=op_namespace(op),
         scalars=scalars,
         body=printer.block(body),
@@ -225,5 +245,7 @@ def host_files(plan: Plan) -> dict[str, str]:
             key: _mask(members, arguments) for key, members in sets.items() if members
         },
         paths=[_path(plan, planned) for planned in plan.paths],
+        front=_front(op),
+        can_fault=any(check_sites(s) or s.routine for s in plan.cpu_stages),
     )
     return {f"csrc/{op.name}.op.cpp": text}

@@ -69,7 +69,9 @@ def _package_module(ops: Sequence[Op], sources: Sequence[str]) -> str:
 
 def _functions(op: Op, imports: Imports) -> list[_Function]:
     entry, returns = op.entry, python_text.returned(op, imports)
-    passed = (f"{n}={n}" if a.keyword_only else n for n, a in op.arguments.items())
+    passed = (
+        f"{n}={n}" if a.keyword_only else n for n, a in op.public_arguments.items()
+    )
     out = [f"out: {returns} | None = None"] if entry.out_variant else []
     function = _Function(
         op.name,
@@ -102,7 +104,7 @@ def _functions(op: Op, imports: Imports) -> list[_Function]:
 
 
 def _doc(op: Op) -> str:
-    entry = op.entry
+    entry = op.public
     paragraphs = [entry.doc.strip(), format_signature(entry.signature)]
     tensors = (f"    {n}: {d.text.value.strip()}" for n, d in entry.tensors.items())
     if entry.tensors:

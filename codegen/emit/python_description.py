@@ -106,6 +106,7 @@ class _Writer:
             keyword_only=_flag(argument.keyword_only),
             has_default=_flag(argument.has_default),
             list_size=str(argument.list_size) if argument.list_size else None,
+            listed=_flag(op.public_arguments.get(name, argument).listed),
         )
         if argument.default is None:
             return text
@@ -155,6 +156,7 @@ class _Writer:
             selectors=repr(tuple(dims)) if shapes.dots else None,
             parts=repr(shapes.dots) if len(shapes.dots) > 1 else None,
             selected=repr(tuple(selected)),
+            packed=repr(tuple(shapes.packed)),
             jagged=repr(tuple(map(tuple, shapes.jagged))),
             differentiable=repr(plan.differentiable_arguments),
             old_values=repr(old_values(plan)),

@@ -36,6 +36,8 @@ class Reference(NamedTuple):
     doc: str
     arguments: Sequence[str]
     formula: Function | None
+    # The module whose `run` it calls.
+    runner: str
 
 
 def reference_module(plans: Sequence[Plan]) -> str:
@@ -47,8 +49,9 @@ def reference_module(plans: Sequence[Plan]) -> str:
             python_text.parameters(op, imports),
             python_text.returned(op, imports),
             python_text.docstring(op.entry.doc or f"`{op.name}` in plain torch."),
-            list(op.arguments),
+            list(op.public_arguments),
             _formula(op, imports) if op.entry.compute else None,
+            imports["front" if op.entry.front else "formulas"],
         )
         for op in ops
     ]
@@ -97,7 +100,7 @@ def _formula(op: Op, imports: Imports) -> Function:
     if body.lines[-1] == "return":
         body.lines[-1:] = [] if len(body.lines) > 1 else ["pass"]
     parameters = [f"{frame}: {imports['Frame']}", *_arguments(op, imports)]
-    returns = python_text.returned(op, imports)
+    returns = python_text.returned(op, imports, public=False)
     return Function(f"_compute_{op.name}", ", ".join(parameters), returns, body.lines)
 
 

@@ -17,7 +17,7 @@ from codegen.emit.python_body import (
     Value,
     binary,
 )
-from codegen.emit.python_text import Imports, Variables, literal
+from codegen.emit.python_text import Imports, Variables, literal, tuple_of
 from codegen.formula.expand import expand
 from codegen.formula.op import Op
 from codegen.ir.graph import Names, Node, rewrite, walk
@@ -32,11 +32,14 @@ from codegen.ir.nodes import (
     Const,
     Convert,
     Detach,
+    DtypeIs,
     DtypeOf,
     Hold,
     IsInteger,
     IsSeparate,
     IsWhole,
+    ItemOf,
+    LengthOf,
     Position,
     Present,
     Scalar,
@@ -131,6 +134,17 @@ class ScalarBody(Body):
                 return Value(f"{self.argument(node.name)} == {node.text!a}", COMPARE)
             case DtypeOf():
                 return Value(f"{self.call}.dtype({'@' + node.name!r})")
+            case DtypeIs():
+                dtypes = tuple_of(f"{self.imports['torch']}.{d}" for d in node.dtypes)
+                own = f"{self.call}.dtype({'@' + node.name!r})"
+                return Value(f"{own} in {dtypes}", COMPARE)
+            case LengthOf():
+                return Value(
+                    f"{self.imports['sizes']}.length_of({self.argument(node.name)})"
+                )
+            case ItemOf():
+                listed = self.argument(node.name)
+                return Value(f"{self.imports['sizes']}.item_of({listed}, {node.place})")
             case Size():
                 return Value(f"{self.owner}.size({', '.join(map(repr, node.of))})")
             case Convert():
@@ -187,6 +201,6 @@ class ScalarBody(Body):
 
 
 def _may_be_large(node: Node) -> bool:
-    return isinstance(node, Scalar) or (
+    return isinstance(node, Scalar | ItemOf) or (
         isinstance(node, Const) and abs(node.value) > 2**16
     )

@@ -112,6 +112,8 @@ class TensorBody(ScalarBody):
                 return self.result(node, text, args, *node.order)
             case Apply():
                 text, binds, *_ = self._pointwise(node, args)
+                if node.primitive.gives and node.kind == "float":
+                    text += f".to({self.owner}.dtype)"
                 return self.result(node, text, args)._replace(binds=binds)
             case Choice():
                 return self.result(node, self._where(node, args), args)

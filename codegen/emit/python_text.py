@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from codegen.formula.op import Op
-from codegen.spec.model import Argument
+from codegen.spec.model import Argument, TorchName
 
 # What generated code may call, by name: the module it is from, and its name there.
 _IMPORTS: dict[str, tuple[str, str]] = {
@@ -25,14 +25,21 @@ _IMPORTS: dict[str, tuple[str, str]] = {
     "GradientFrame": ("runtime.ops.gradient_frame", "GradientFrame"),
     **{
         name: ("runtime.ops", name)
-        for name in ("formulas", "reductions", "scalars", "scans", "sizes")
+        for name in "formats formulas front reductions scalars scans sizes".split()
     },
     **{
         name: ("builtins", name)
-        for name in ("bool", "dict", "float", "int", "str", "tuple")
+        for name in ("bool", "dict", "float", "int", "list", "str", "tuple")
     },
 }
 _ANNOTATIONS = {"SymInt": "int", "Scalar": "float"}
+_OF_TORCH = {
+    "ScalarType": "dtype",
+    "Generator": "Generator",
+    "Device": "device",
+    "Layout": "layout",
+    "MemoryFormat": "memory_format",
+}
 
 
 class Imports:
@@ -47,11 +54,11 @@ class Imports:
         return self.spelling(name)
 
     def spelling(self, name: str) -> str:
-        return f"_{name}" if name in self._users else name
+        return self.spelling(f"_{name}") if name in self._users else name
 
     def qualify(self, template: str) -> str:
         """`template`, which holds no user's text, with this module's spellings."""
-        names = r"(?<![\w.{])(torch(?=\.)|F(?=\.)|float(?=\()|int(?=\())"
+        names = r"(?<![\w.{])((?:torch|F|formats)(?=\.)|float(?=\()|int(?=\())"
         return re.sub(names, lambda found: self[found[1]], template)
 
     def statements(self, *more: tuple[str, str, str]) -> str:
@@ -109,6 +116,8 @@ class Variables:
 
 
 def literal(value: object, imports: Imports) -> str:
+    if isinstance(value, TorchName):
+        return f"{imports['torch']}.{value}"
     if isinstance(value, float) and not math.isfinite(value):
         return f"{'-' * (value < 0)}{imports['math']}.{abs(value)}"
     return ascii(value)
@@ -127,9 +136,15 @@ def docstring(text: str) -> str:
 
 
 def annotation(argument: Argument, imports: Imports) -> str:
-    if argument.type == "int[]":
-        text = f"{imports['Sequence']}[{imports['int']}]"
-        text += f" | {imports['int']}" if argument.list_size else ""
+    if argument.type.endswith("[]") or argument.listed:
+        text = f"{imports['Sequence']}[{imports[argument.type.removesuffix('[]')]}]"
+        text += (
+            f" | {imports['int']}"
+            if argument.type == "int[]" and argument.list_size
+            else ""
+        )
+    elif argument.type in _OF_TORCH:
+        text = f"{imports['torch']}.{_OF_TORCH[argument.type]}"
     else:
         text = imports[_ANNOTATIONS.get(argument.type, argument.type)]
     return f"{text} | None" if argument.optional else text
@@ -139,7 +154,7 @@ def parameters(op: Op, imports: Imports, more: Sequence[str] = ()) -> str:
     """The op's own signature, then the keyword-only parameters `more`."""
     positional: list[str] = []
     keywords: list[str] = []
-    for name, argument in op.arguments.items():
+    for name, argument in op.public_arguments.items():
         text = f"{name}: {annotation(argument, imports)}"
         if argument.has_default:
             text += f" = {literal(argument.default, imports)}"
@@ -148,8 +163,10 @@ def parameters(op: Op, imports: Imports, more: Sequence[str] = ()) -> str:
     return ", ".join([*positional, *(["*", *keywords] if keywords else [])])
 
 
-def returned(op: Op, imports: Imports) -> str:
+def returned(op: Op, imports: Imports, public: bool = True) -> str:
     tensors = [imports["Tensor"] for _ in op.result_names]
+    if public and op.public.signature.has_lists:
+        tensors = [f"{imports['list']}[{each}]" for each in tensors]
     if len(tensors) > 1:
         return f"{imports['tuple']}[{', '.join(tensors)}]"
     return tensors[0] if tensors else "None"

@@ -6,26 +6,59 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.errors import Text
+from codegen.formula.front import SEED
 from codegen.formula.op import Op
 from codegen.plan.model import Plan
-from codegen.spec.model import Argument
+from codegen.spec.model import Argument, Signature
 from codegen.spec.signature import format_arguments, format_signature
 
 
+def overload_names(op: Op) -> dict[str, str]:
+    """By role. With a front, the roles `op`, `out` and `inplace` are those of the core."""
+    entry, name = op.entry, op.entry.signature.name
+    overload = f".{entry.signature.overload}" if entry.signature.overload else ""
+    names = {"op": name + overload}
+    if entry.out_variant:
+        names["out"] = f"{name}.{entry.out_variant}"
+    if entry.inplace_variant:
+        names["inplace"] = f"{name}_{overload}"
+    if not entry.front:
+        return names
+    core = private_name(op, "core")
+    cores = {"op": core, "out": f"{core}.out", "inplace": f"{core}_"}
+    found = {role: cores[role] for role in names}
+    found |= {f"front_{role}": own for role, own in names.items()}
+    return found | (
+        {"each": private_name(op, "each")} if op.public.signature.has_lists else {}
+    )
+
+
 def schemas(plan: Plan) -> dict[str, str]:
-    op, signature = plan.op, plan.op.entry.signature
-    public = format_signature(signature).removeprefix(f"{signature.namespace}::")
-    found = {"op": public}
-    if plan.differentiable_arguments:
-        found |= _private(plan)
-    if op.entry.out_variant:
-        found["out"] = _out(op)
-    if op.entry.inplace_variant:
+    op, found = plan.op, {}
+    for role, name in overload_names(op).items():
+        variant = role.removeprefix("front_")
+        signature = (op.entry if variant == role else op.public).signature
+        found[role] = name + _parameters(op, signature, variant)
+    return found | (_private(plan) if plan.differentiable_arguments else {})
+
+
+def _parameters(op: Op, signature: Signature, variant: str) -> str:
+    """A schema from its first parenthesis on."""
+    if variant == "out":
+        return _out(op, signature)
+    if variant == "inplace":
         first, *rest = signature.arguments
-        arguments = format_arguments([replace(first, written=True), *rest])
-        overload = f".{signature.overload}" if signature.overload else ""
-        found["inplace"] = f"{signature.name}_{overload}({arguments}) -> Tensor(a!)"
-    return found
+        return (
+            f"({format_arguments([replace(first, written=True), *rest])}) -> Tensor(a!)"
+        )
+    if variant == "each":
+        # The front's lists and the core's seed, without a position.
+        seed = [each for each in signature.arguments if each.name.value == SEED]
+        signature = replace(
+            signature, arguments=(*op.public.signature.arguments, *seed)
+        )
+    text = format_signature(signature)
+    return text[text.index("(") :]
 
 
 def old_values(plan: Plan) -> tuple[str, ...]:
@@ -91,15 +124,11 @@ def _backward(plan: Plan, plain: Sequence[Argument]) -> str:
     return f"({arguments}) -> {_returns(gradients)}"
 
 
-def _out(op: Op) -> str:
-    signature = op.entry.signature
+def _out(op: Op, signature: Signature) -> str:
     outs = [
         Argument(Text(name), "Tensor", written=True, keyword_only=True)
         for name in out_names(op)
     ]
     returns = [part.rpartition(" ")[0] for part in format_arguments(outs).split(", ")]
     arguments = format_arguments([*signature.arguments, *outs])
-    return (
-        f"{signature.name}.{op.entry.out_variant}({arguments}) -> "
-        f"{_returns(returns[1:])}"
-    )
+    return f"({arguments}) -> {_returns(returns[1:])}"

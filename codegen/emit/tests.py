@@ -8,6 +8,7 @@ from typing import NamedTuple
 from codegen.emit.cuda import kernel_names
 from codegen.emit.render import render
 from codegen.emit.tests_hints import has_bad_integers, samples_module
+from codegen.formula.front import SEED
 from codegen.plan.model import Plan
 
 
@@ -82,7 +83,7 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         (floats, "nan_and_infinities_go_where_they_should", "values.nan_and_infinities"),
         (entry.compute or gradients, "every_kind_of_instance_is_right", "specialised.every_kind"),
         (True, "results_repeat_bit_for_bit", "values.repeats"),
-        (entry.reference and entry.compute, "reference_agrees", "values.agrees_with_reference"),
+        (entry.reference and entry.compute and SEED not in op.arguments, "reference_agrees", "values.agrees_with_reference"),
         (gradients, "each_gradient_is_right_alone", "values.each_gradient_alone"),
         (entry.backward, "backward_is_the_derivative", "values.backward_is_the_derivative"),
         (entry.out_variant and not unboxed, "out_variant_is_right", "variants.out_variant"),
@@ -93,6 +94,8 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         (any(a.written for a in op.arguments.values()), "overlapping_writes_are_refused", "refusals.overlapping_writes"),
         (gradients, "backward_refuses_wrong_shapes", "refusals.backward_with_wrong_shapes"),
         (not entry.compute and reached - {*entry.backward}, "a_missing_gradient_is_an_error", "refusals.missing_gradient"),
+        (entry.front, "public_call_agrees", "fronts.agrees_with_core"),
+        (op.public.signature.has_lists, "bad_lists_are_refused", "fronts.bad_lists"),
         (unboxed, "a_boxed_call_is_refused", "refusals.boxed_call"),
     ]
     # fmt: on
@@ -105,4 +108,6 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         yield _Test("inductor_agrees_in_inference", "compiled.inference", real)
         if gradients:
             yield _Test("inductor_agrees_in_training", "compiled.training", real)
+        if entry.front:
+            yield _Test("inductor_agrees_on_the_public_call", "fronts.compiles", real)
         yield _Test("aot_inductor_agrees", "compiled.ahead_of_time", real)

@@ -12,7 +12,17 @@ from codegen.emit.render import render
 from codegen.formula.op import GAPS, Decision, Op
 from codegen.formula.sizes import sizes_used
 from codegen.ir.graph import Node, tensors_read, walk
-from codegen.ir.nodes import Apply, Check, Const, Convert, Scalar, Size, Tensor, TextIs
+from codegen.ir.nodes import (
+    Apply,
+    Check,
+    Const,
+    Convert,
+    ItemOf,
+    Scalar,
+    Size,
+    Tensor,
+    TextIs,
+)
 from codegen.ir.scans import RECURRENCE
 from codegen.ops.access import Access, Gather
 from codegen.ops.jagged import Ragged
@@ -148,7 +158,10 @@ def _roots(op: Op) -> Iterator[Node]:
 def _literals(nodes: Sequence[Node]) -> dict[str, tuple[object, ...]]:
     found: dict[str, dict[object, None]] = {}
     for node in nodes:
-        if isinstance(node, TextIs):
+        if isinstance(node, ItemOf):
+            count = max(node.place + 1, -node.place)
+            found.setdefault(f"len({node.name})", {})[count] = None
+        elif isinstance(node, TextIs):
             found.setdefault(node.name, {})[node.text] = None
         elif isinstance(node, Apply) and node.key in _COMPARISONS:
             sides = [

@@ -32,7 +32,7 @@ _FUNCTIONS = {
     "int long": "use `cast(x, int64)`",
     "print": "`opmill explain` shows what an op does",
     "bool": "use `x != 0`",
-    "len numel shape dim": "use an axis's name for its size, or `size(A, B)`",
+    "numel shape dim": "use an axis's name for its size, or `size(A, B)`",
     "range": "`arange(A)` is the position along the axis `A`",
     "matmul mm bmm dot einsum linear": MATMUL,
     "masked_fill": "use `where(mask, value, x)`",
@@ -48,9 +48,9 @@ _FUNCTIONS = {
     "view reshape flatten permute transpose squeeze unsqueeze expand": _BY_NAME,
     "argsort": "`_, positions = sort(x, axis)` gives the positions",
     "median quantile kthvalue": "`sort` the axis, and `gather` a position of it",
-    "rand randn rand_like randn_like dropout bernoulli": (
-        "formulas draw no random numbers; pass a tensor of them as an argument"
-    ),
+    "rand randn randint normal uniform": "use `rand_like(x)` or `randn_like(x)`",
+    "dropout": "use `where(rand_like(x) < p, 0, x / (1 - p))`",
+    "bernoulli": "use `rand_like(x) < p`",
 }
 _BY_FUNCTION = {n: hint for names, hint in _FUNCTIONS.items() for n in names.split()}
 

@@ -81,7 +81,8 @@ def all_axes(evaluator: Evaluator, places: Sequence[ast.expr], of: Node | None) 
 def one_axis(evaluator: Evaluator, place: ast.expr, of: Node | None) -> str:
     shapes = evaluator.scope.shapes
     word = evaluator.source.quote(place)
-    if word in evaluator.scope.arguments or integer_literal(place) is not None:
+    is_argument = word in evaluator.scope.arguments and word not in shapes.axes
+    if is_argument or integer_literal(place) is not None:
         raise evaluator.error(place, "expected one axis, by its name under `tensors`")
     axis, *rest = named_by(evaluator, place, of)
     if rest or shapes.axes[axis].form != "one":

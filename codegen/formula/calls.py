@@ -14,6 +14,7 @@ from codegen.formula.pointwise_calls import ROWS
 from codegen.formula.syntax import Source
 from codegen.formula.values import Value
 from codegen.spec.model import Entry
+from codegen.spec.tensors import axes_by_name
 
 FUNCTIONS = value_calls.FUNCTIONS | ops.FUNCTIONS
 
@@ -40,6 +41,7 @@ def evaluate_call(evaluator: Evaluator, call: ast.Call) -> Value:
 def read_selectors(entry: Entry, sources: Sequence[Source]) -> list[Selector]:
     """The `dim`s that these formulas pick axes by."""
     types = {a.name.value: a.type for a in entry.signature.arguments}
+    axes = axes_by_name(entry.tensors, entry.axes)
     found: dict[str | int, None] = {}
     for source in sources:
         parts = (n for statement in source.statements for n in ast.walk(statement))
@@ -47,7 +49,7 @@ def read_selectors(entry: Entry, sources: Sequence[Source]) -> list[Selector]:
             literal = integer_literal(place)
             if literal is not None and abs(literal) <= 64:
                 found[literal] = None
-            elif isinstance(place, ast.Name):
+            elif isinstance(place, ast.Name) and place.id not in axes:
                 if types.get(place.id) in ("int", "SymInt", "int[]"):
                     found[place.id] = None
             if len(found) > limits.DIMS:

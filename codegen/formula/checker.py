@@ -11,6 +11,7 @@ from codegen.errors import Location, Mistake, SpecError
 from codegen.formula import advice
 from codegen.formula.calls import evaluate_call, read_selectors
 from codegen.formula.expressions import Evaluator
+from codegen.formula.front import conflicts, core_of
 from codegen.formula.kinds import deciding
 from codegen.formula.loop_axes import with_range_axes
 from codegen.formula.op import (
@@ -36,7 +37,7 @@ from codegen.formula.syntax import FormulaError, Source
 from codegen.formula.values import Reported, Undecided, UndecidedKind
 from codegen.ir import build
 from codegen.ir.graph import Node, find
-from codegen.ir.nodes import Cast
+from codegen.ir.nodes import Apply, Cast
 from codegen.spec.model import Check, Entry, Star
 
 
@@ -46,7 +47,7 @@ def check_entry(entry: Entry, trusts_checks: bool = True, narrows: bool = True) 
     Unless it `narrows`, the op has no paths for values with a `...` of their own, and
     refuses the calls that would need one.
     """
-    checker = _Checker(with_range_axes(entry), trusts_checks)
+    checker = _Checker(with_range_axes(core_of(entry)), trusts_checks)
     checker.splits_on_shapes = narrows
     return checker.op()
 
@@ -155,10 +156,15 @@ class _Checker(Explorer):
         roots += [node for path in self.paths for node in path.writes.values()]
         types = [*shapes.arguments.values(), *(result.type for result in results)]
         casts = {node.dtype for node in find(Cast, roots)}
+        casts.update(
+            filter(None, (node.primitive.gives for node in find(Apply, roots)))
+        )
         return casts | {type.dtype for type in types}
 
     def with_usable_variants(self, op: Op) -> Op:
         entry, at = op.entry, op.entry.signature.text.locate()
+        for message in conflicts(entry):
+            raise FormulaError(at, message)
         if len(op.shapes.axes) > limits.ALL_AXES:
             raise FormulaError(at, f"an op may have at most {limits.ALL_AXES} axes")
         selects = any(result.mask for path in op.paths for result in path.results)
@@ -182,7 +188,7 @@ class _Checker(Explorer):
         integer_powers: bool,
     ) -> tuple[Evaluator, Node]:
         scope = self.scope("checks", shapes, Way(tuple(facts)))
-        scope.integer_powers = integer_powers
+        scope.integer_powers, scope.reads_tensors = integer_powers, False
         evaluator = Evaluator(scope, source, evaluate_call)
         try:
             if not evaluator.number(source.expression).uniform:

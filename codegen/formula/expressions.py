@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
-from codegen.formula import advice
+from codegen.formula import advice, dtype_values, list_values
 from codegen.formula.extents import merged
 from codegen.formula.integers import LEAST, MOST, exact
 from codegen.formula.kinds import Choice
@@ -18,8 +18,11 @@ from codegen.formula.syntax import FormulaError, Source, assigned_names, is_bitw
 from codegen.formula.values import (
     Broken,
     DimList,
+    DtypeValue,
     Empty,
     Maybe,
+    Named,
+    Option,
     Reported,
     Selection,
     StringArgument,
@@ -63,7 +66,9 @@ UNASSIGNED = Maybe(build.FALSE, build.FALSE, unassigned=True)
 _NOT_NUMBERS: dict[type, str] = {
     str: "a string can only be compared with a `str` argument",
     StringArgument: "a `str` argument can only be compared with a string",
-    DimList: "an `int[]` argument can only stand for axes, as in `sum(x, dims)`",
+    DimList: "a list gives its items, as `size[0]`, or stands for axes, as in `sum(x, dims)`",
+    DtypeValue: "a dtype can be compared, or given to `cast`, `finfo` or `iinfo`",
+    Option: "a formula cannot read this argument; the call itself heeds it",
     Selection: "`x[mask]` can only be a result; apply the formula to `x` first",
     Empty: "`empty()` can only be a result",
     tuple: f"expected one value, not several; {advice.SEVERAL}",
@@ -147,8 +152,18 @@ class Evaluator:
                 expression
             ):
                 return loop.read(self, expression)
+            case ast.Subscript(value=ast.Name(id=name)) if isinstance(
+                listed := self.scope.variables.get(name), DimList
+            ):
+                return list_values.item(self, expression, listed)
             case ast.Subscript():
                 return self._selection(expression)
+            case ast.Attribute(value=ast.Name() as owner, attr="dtype"):
+                return dtype_values.of_tensor(self, owner)
+            case ast.Attribute(
+                value=ast.Call(func=ast.Name(id="finfo" | "iinfo")) as call
+            ):
+                return dtype_values.limit(self, call, expression)
         raise self.error(expression, advice.for_expression(expression))
 
     def moved(self, expression: ast.expr) -> Node:
@@ -386,8 +401,12 @@ class Evaluator:
         for one, other in ((a, b), (b, a)):
             if isinstance(one, StringArgument) and isinstance(other, str):
                 if isinstance(op, ast.Eq | ast.NotEq):
-                    same = TextIs(one.name, other)
+                    same: Node = TextIs(one.name, other)
                     return same if isinstance(op, ast.Eq) else build.negate(same)
+        if isinstance(a, DtypeValue) and isinstance(b, DtypeValue):
+            if isinstance(op, ast.Eq | ast.NotEq):
+                same = dtype_values.are_equal(self.scope, a.name, b.name)
+                return same if isinstance(op, ast.Eq) else build.negate(same)
         if NONE in (a, b):
             raise self.error(at, "compare with None as `x is None` or `x is not None`")
         for side, value in ((left, a), (right, b)):
@@ -402,8 +421,11 @@ class Evaluator:
         return self.apply(at, OPERATORS[type(op)], *operands)
 
     def _given(self, expression: ast.expr) -> Node:
-        value = self.value(expression)
-        if isinstance(value, StringArgument | DimList):
+        value = self.scope.variables.get(self.source.quote(expression))
+        value = value if isinstance(value, Maybe) else self.value(expression)
+        if isinstance(value, DtypeValue):
+            return dtype_values.given(self.scope, value.name)
+        if isinstance(value, Named):
             optional = self.scope.arguments[value.name].optional
             return Present(value.name) if optional else build.TRUE
         if isinstance(value, Maybe) and not value.unassigned:
@@ -452,7 +474,8 @@ class Evaluator:
 
     def _name(self, at: ast.expr, name: str) -> Value:
         scope = self.scope
-        if name in scope.variables:
+        is_size = name in scope.shapes.axes and name in scope.shapes.arguments
+        if name in scope.variables and (scope.reads_tensors or not is_size):
             if isinstance(scope.variables[name], Broken):
                 raise Reported
             return scope.variables[name]
@@ -460,6 +483,8 @@ class Evaluator:
             return build.size([name])
         if name in build.CONSTANTS:
             return build.CONSTANTS[name]
+        if name in dtype_values.NAMES:
+            return DtypeValue(name)
         lines = self.source.statements if scope.loop else ()
         if any(name in assigned_names(line) for line in lines):
             message = f"`{name}` has no value yet; to carry it, set it before the loop"

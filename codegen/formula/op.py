@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from codegen.errors import Location
 from codegen.ir.graph import Axes, Node
 from codegen.spec.model import Argument, Entry, bounds_axis
-from runtime.dtypes import DTYPES, FAMILIES, Kind
+from runtime.dtypes import DTYPES, Kind, members
 
 # The axis of an `empty()` result, tied to 0.
 EMPTY_AXIS = "empty()"
@@ -132,6 +132,8 @@ class Path:
     narrowed: Mapping[str, TensorType]
     # Where each reduction and scatter is written.
     places: Mapping[Node, Location] = field(compare=False)
+    # As `Shapes.settled` takes them.
+    classes: Mapping[str, str] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,10 @@ class Shapes:
     jagged: tuple[Jagged, ...] = ()
     # While stages are planned: the axes of each view of a tensor, in order.
     views: tuple[tuple[str, ...], ...] = ()
+    # The dtypes that each `ScalarType` argument may be, as a class.
+    dtype_arguments: Mapping[str, str] = field(default_factory=dict)
+    # For each tensor of 4-bit floats, the axis that its bytes pack.
+    packed: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def dots(self) -> tuple[str, ...]:
@@ -202,17 +208,29 @@ class Shapes:
                 items.append(Item("one" if form == "selected" else form, (name,)))
         return TensorType(dtype, tuple(items), self.covering(axes))
 
+    def settled(self, classes: Mapping[str, str]) -> Shapes:
+        """With narrower classes for these arguments."""
+        types, own = self.arguments.items(), self.dtype_arguments.items()
+        return replace(
+            self,
+            arguments={n: replace(t, dtype=classes.get(n, t.dtype)) for n, t in types},
+            dtype_arguments={n: classes.get(n, dtypes) for n, dtypes in own},
+        )
+
     def dtype_class(self, dtype: str) -> str:
-        return self.arguments[dtype[1:]].dtype if dtype.startswith("@") else dtype
+        if not dtype.startswith("@"):
+            return dtype
+        type = self.arguments.get(dtype[1:])
+        return type.dtype if type else self.dtype_arguments[dtype[1:]]
 
     def kind(self, dtype: str) -> Kind:
         """Kernels carry the bits of an `any` element in a float."""
-        name = self.dtype_class(dtype)
-        return DTYPES[name].kind if name in DTYPES else FAMILIES[name] or "float"
+        dtypes = members(self.dtype_class(dtype))
+        return DTYPES[dtypes[-1]].kind if dtypes else "float"
 
     def differentiable(self, dtype: str) -> bool:
-        name = self.dtype_class(dtype)
-        return DTYPES[name].differentiable if name in DTYPES else name != "index"
+        dtypes = members(self.dtype_class(dtype))
+        return not dtypes or any(DTYPES[each].differentiable for each in dtypes)
 
 
 @dataclass(frozen=True)
@@ -236,6 +254,23 @@ class Op:
     @property
     def arguments(self) -> dict[str, Argument]:
         return {a.name.value: a for a in self.entry.signature.arguments}
+
+    @property
+    def public(self) -> Entry:
+        """The entry as its callers see it."""
+        return self.entry.front or self.entry
+
+    @property
+    def public_arguments(self) -> dict[str, Argument]:
+        return {a.name.value: a for a in self.public.signature.arguments}
+
+    def on(self, path: Path) -> Op:
+        """With the classes that its arguments have on that path."""
+        return (
+            replace(self, shapes=self.shapes.settled(path.classes))
+            if path.classes
+            else self
+        )
 
     def argument_type(self, name: str, path: Path) -> TensorType:
         return path.narrowed.get(name) or self.shapes.arguments[name]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from codegen import limits
-from codegen.formula import logic, segments, statements
+from codegen.formula import logic, open_dtypes, segments, statements
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
 from codegen.formula.kinds import Choice, deciding
@@ -160,11 +160,17 @@ class Explorer:
         return segments.finished(scope, results)
 
     def follow(self, shapes: Shapes, way: Way) -> Path | None:
+        classes = open_dtypes.settled(self.entry, shapes, way.facts)
+        shapes = shapes.settled(classes)
         scope, mark = self.scope("compute", shapes, way), self.mark()
+        scope.may_draw, scope.settled = True, classes
         results = self.attempt("compute", self.results, scope)
         backward = {}
         for name in self.backward:
+            if name in classes and not shapes.differentiable(classes[name]):
+                continue
             inner = self.backward_scope(name, shapes, way, results)
+            inner.settled = classes
             if gradient := self.attempt("backward", self.gradient, name, inner):
                 backward[name] = gradient
                 scope.names = inner.names | scope.names
@@ -189,6 +195,7 @@ class Explorer:
             scope.names,
             scope.narrowed,
             scope.places,
+            classes,
         )
 
     def backward_scope(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from codegen.formula.front import packed_axes
 from codegen.formula.op import (
     EMPTY_AXIS,
     Axis,
@@ -17,6 +18,7 @@ from codegen.formula.op import (
     TensorType,
 )
 from codegen.spec import model
+from runtime.dtypes import DTYPES
 
 
 def named_axes(entry: model.Entry) -> Iterator[model.Axis]:
@@ -95,7 +97,18 @@ def read_shapes(entry: model.Entry, selectors: Sequence[Selector]) -> Shapes:
     jagged = tuple(
         Jagged(n, b.name.value, a.name.value) for n, (b, a) in cutting.items()
     )
-    shapes = Shapes(axes, tuple(selectors), arguments, {}, jagged=jagged)
+    picking = (
+        a.name.value for a in entry.signature.arguments if a.type == "ScalarType"
+    )
+    shapes = Shapes(
+        axes,
+        tuple(selectors),
+        arguments,
+        {},
+        jagged=jagged,
+        dtype_arguments=dict.fromkeys(picking, " | ".join(DTYPES)),
+        packed=packed_axes(entry),
+    )
     results = {
         name: replace(type, layout=shapes.covering(type.axes))
         for name, type in results.items()

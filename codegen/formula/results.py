@@ -52,7 +52,7 @@ def declared_results(entry: Entry, shapes: Shapes) -> tuple[Result, ...]:
 def _own_dtype(declared: str, shapes: Shapes) -> str:
     """A result of a class that leaves the dtype open follows its first argument."""
     if declared not in ("param", "index", "any"):
-        return declared
+        return declared if shapes.dtype_class(declared) else "float"
     alike = (name for name, type in shapes.arguments.items() if type.dtype == declared)
     name = next(alike, None)
     return f"@{name}" if name else "int64" if declared == "index" else "float"
@@ -64,10 +64,14 @@ def _result(
     shapes = evaluator.scope.shapes
     declaration = entry.tensors.get(name)
     declared = declaration.dtype_class if declaration else None
+    # A `ScalarType` that is None leaves the value its own dtype.
+    declared = declared if declared and shapes.dtype_class(declared) else None
     if isinstance(value, Empty):
         dtype = _own_dtype(declared or "float", shapes)
         return Result(TensorType(dtype, (Item("one", (EMPTY_AXIS,)),)), None)
     node = value.value if isinstance(value, Selection) else evaluator.node(at, value)
+    if name in shapes.packed:
+        node = evaluator.scope.as_stored(name, evaluator.computable(at, node))
     if name in shapes.declared_results:
         node = segments.fitted(
             evaluator.scope, node, shapes.declared_results[name].axes

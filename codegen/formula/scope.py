@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -16,16 +16,27 @@ from codegen.formula.patterns import narrowed_types
 from codegen.formula.syntax import FormulaError
 from codegen.formula.values import (
     DimList,
+    DtypeValue,
     Maybe,
+    Option,
     Reported,
     StringArgument,
     Value,
 )
 from codegen.ir import build
 from codegen.ir.graph import Names, Node, tensors_read, walk
-from codegen.ir.nodes import Bits, Cast, Fault, IsInteger, Present, Scalar, Tensor
-from codegen.spec.model import Entry, is_unit
-from runtime.dtypes import Kind
+from codegen.ir.nodes import (
+    Apply,
+    Bits,
+    Cast,
+    Fault,
+    IsInteger,
+    Present,
+    Scalar,
+    Tensor,
+)
+from codegen.spec.model import OPTIONS, Entry, is_unit
+from runtime.dtypes import DTYPES, Kind
 
 if TYPE_CHECKING:
     from codegen.formula.loops import Stepper
@@ -52,6 +63,12 @@ def _segments() -> ModuleType:
     from codegen.formula import segments
 
     return segments
+
+
+def _float4() -> ModuleType:
+    from codegen.ops import float4
+
+    return float4
 
 
 class Scope:
@@ -103,22 +120,33 @@ class Scope:
         self.errors: list[FormulaError] = []
         # A condition had a mistake, and may have been the one that guards an optional.
         self.lacks_facts = False
+        # In a size or a check, a name that a tensor and an axis share is the axis.
+        self.reads_tensors = True
+        # The arguments whose class this path has narrowed.
+        self.settled: Collection[str] = ()
+        # The stream of each draw, by its call and the count of statements run before it.
+        self.may_draw = False
+        self.streams: dict[object, int] = {}
+        self.statements = 0
         self._dtypes: dict[Node, str | None] = {}
 
     def argument(self, name: str) -> Value:
         argument = self.arguments[name]
         if argument.type == "str":
             return StringArgument(name)
-        if argument.type == "int[]":
+        if argument.type.endswith("[]"):
             return DimList(name)
+        if argument.type == "ScalarType":
+            return DtypeValue(f"@{name}")
+        if argument.type in OPTIONS:
+            return Option(name)
         node: Node
         if cutting := [each for each in self.shapes.jagged if each.offsets == name]:
             node = _segments().starts(cutting[0])
         elif argument.type == "Tensor":
-            type = self.narrowed.get(name) or self.shapes.arguments[name]
-            node = without_units(
-                build.tensor(name, self.shapes.kind(type.dtype), type.axes)
-            )
+            node = self.stored(name)
+            if name in self.shapes.packed:
+                node = _float4().unpacked(node, self.shapes.packed[name])
         elif argument.type == "Scalar":
             is_integer = IsInteger(name)
             kind: Kind = "int" if self.integers.get(is_integer) else "float"
@@ -128,6 +156,17 @@ class Scope:
         else:
             node = Scalar(name, _SCALAR_KINDS[argument.type])
         return Maybe(node, Present(name)) if argument.optional else node
+
+    def stored(self, name: str) -> Node:
+        """A tensor argument as its memory holds it."""
+        type = self.narrowed.get(name) or self.shapes.arguments[name]
+        return without_units(
+            build.tensor(name, self.shapes.kind(type.dtype), type.axes)
+        )
+
+    def as_stored(self, name: str, node: Node) -> Node:
+        """A value for `name`, a tensor of 4-bit floats, as its memory would hold it."""
+        return _float4().packed(node, self.shapes.packed[name])
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -190,25 +229,37 @@ class Scope:
 
     def dtype(self, root: Node) -> str | None:
         """The dtype that a value keeps because it was only moved, or just cast."""
-        for node in walk([root], lambda node: node not in self._dtypes):
-            if node not in self._dtypes:
-                self._dtypes[node] = self._own_dtype(node)
-        return self._dtypes[root]
+        return self._dtype(root, self._dtypes, of_floats=False)
 
-    def _own_dtype(self, node: Node) -> str | None:
+    def stored_dtype(self, root: Node) -> str | None:
+        """The same, where the elements of float tensors keep theirs too."""
+        return self._dtype(root, {}, of_floats=True)
+
+    def _dtype(
+        self, root: Node, known: dict[Node, str | None], of_floats: bool
+    ) -> str | None:
+        for node in walk([root], lambda node: node not in known):
+            if node not in known:
+                known[node] = self._own_dtype(node, known, of_floats)
+        return known[root]
+
+    def _own_dtype(
+        self, node: Node, known: Mapping[Node, str | None], of_floats: bool
+    ) -> str | None:
         match node:
-            case Tensor():
-                type = self.shapes.arguments.get(node.name)
-                keeps = type is not None and (type.dtype == "any" or node.kind == "int")
+            case Tensor() if type := self.shapes.arguments.get(node.name):
+                keeps = of_floats or type.dtype == "any" or node.kind == "int"
                 return f"@{node.name}" if keeps else None
             case Cast():
                 return node.dtype
+            case Apply():
+                return node.primitive.gives
             case Bits():
                 return f"@{node.name}"
         items = (i for i in node.moved if isinstance(i, Bits) or not i.uniform)
-        found = [self._dtypes[item] for item in items]
+        found = [known[item] for item in items]
         classes = {dtype and self.shapes.dtype_class(dtype) for dtype in found}
-        alike = len(classes) == 1 and classes.isdisjoint(["index", "float", "param"])
+        alike = len(classes) == 1 and classes <= {*DTYPES, "any"}
         return found[0] if alike or len(set(found)) == 1 else None
 
     def any_source(self, node: Node) -> str | None:

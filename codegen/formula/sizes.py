@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
+from codegen.formula.front import bytes_axis
 from codegen.formula.op import Shapes, Tie
 from codegen.formula.patterns import named_axes, with_axes
 from codegen.formula.scope import Scope
@@ -15,12 +16,17 @@ from codegen.formula.syntax import FormulaError, Source
 from codegen.formula.values import Reported, Undecided
 from codegen.ir import build
 from codegen.ir.graph import Axes, Node, find
-from codegen.ir.nodes import Apply, Const, Size
+from codegen.ir.nodes import Apply, Const, Scalar, Size
 from codegen.spec.model import Entry, bounds_axis
 
 
 def sizes_used(node: Node) -> Axes:
     return frozenset(axis for size in find(Size, [node]) for axis in size.of)
+
+
+def sizing_arguments(entry: Entry) -> set[str]:
+    """An axis that has the name of one of these has its value for a size, or for sizes."""
+    return {a.name.value for a in entry.signature.arguments if a.type != "Tensor"}
 
 
 def read_ties(
@@ -33,6 +39,7 @@ def read_ties(
         name, key = written.name.value, "axes" if written in entry.axes else "tensors"
         source, scope = Source(text), Scope(entry, shapes, [])
         scope.errors, scope.integer_powers = errors[key], True
+        scope.reads_tensors = False
         with scope.attempt():
             size = _size(Evaluator(scope, source, evaluate_call))
             if isinstance(size, Const):
@@ -44,6 +51,9 @@ def read_ties(
             ties.append(Tie(name, size, " ".join(text.value.split())))
     if len(ties) < len(tied):
         raise Reported
+    for name, axis in shapes.axes.items():
+        if name in sizing_arguments(entry) and axis.form == "one":
+            ties.append(Tie(name, Scalar(name, "int"), name))
     return shapes, _solvable(entry, shapes, list(dict.fromkeys(ties)))
 
 
@@ -60,6 +70,10 @@ def _size(evaluator: Evaluator) -> Node:
 
 def _inverses(tie: Tie) -> Iterator[Tie]:
     """`B = O - 1` for `O = B + 1`, so that either size gives the other."""
+    if isinstance(tie.size, Apply) and isinstance(values := tie.size.args[0], Size):
+        if tie.axis == bytes_axis(values.of[0]):
+            twice = build.apply("mul", build.size([tie.axis]), build.const(2))
+            yield Tie(values.of[0], twice, "two to a byte")
     undo = {"add": "sub", "sub": "add", "mul": "floor_divide"}
     pending = [(tie.size, build.size([tie.axis]))]
     while pending:
@@ -78,9 +92,10 @@ def _inverses(tie: Tie) -> Iterator[Tie]:
                 pending.append((right, build.apply(undo[node.key], value, left)))
 
 
-def _known(shapes: Shapes, ties: Sequence[Tie]) -> set[str]:
+def _known(entry: Entry, shapes: Shapes, ties: Sequence[Tie]) -> set[str]:
     items = [item for type in shapes.arguments.values() for item in type.pattern]
     known = {axis for item in items if item.form != "group" for axis in item.axes}
+    known |= sizing_arguments(entry)
     count = -1
     while count != len(known):
         count = len(known)
@@ -94,13 +109,13 @@ def _known(shapes: Shapes, ties: Sequence[Tie]) -> set[str]:
 def _solvable(entry: Entry, shapes: Shapes, ties: list[Tie]) -> tuple[Tie, ...]:
     inverses = [inverse for tie in ties for inverse in _inverses(tie)]
     for _ in shapes.axes:
-        known = _known(shapes, ties)
+        known = _known(entry, shapes, ties)
         usable = (t for t in inverses if t.axis not in known)
         inverse = next((t for t in usable if sizes_used(t.size) <= known), None)
         if inverse is None:
             break
         ties = [*ties, inverse]
-    known = _known(shapes, ties)
+    known = _known(entry, shapes, ties)
     for axis in named_axes(entry):
         if axis.name.value not in known:
             raise FormulaError(

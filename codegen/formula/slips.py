@@ -6,9 +6,12 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from codegen.errors import Location, Text
+from codegen.formula.front import PLACE, SEED
 from codegen.formula.op import Op
 from codegen.formula.patterns import integer_literal, named_axes
+from codegen.formula.sizes import sizing_arguments
 from codegen.formula.syntax import Source
+from codegen.spec.model import OPTIONS
 
 # A key of the entry, a place, and a message.
 Slip = tuple[str, Location, str]
@@ -24,9 +27,12 @@ def text_slips(op: Op) -> Iterator[Slip]:
         reader = _Reader(text)
         read |= reader.needs | {each.offsets for each in op.shapes.jagged}
         yield from ((key, at, message) for at, message in reader.slips)
+    read.update(each.dtype_class[1:] for each in entry.tensors.values())
+    read.update(sizing_arguments(entry).intersection(op.shapes.axes), [SEED, PLACE])
     for name, argument in op.arguments.items():
         if (
             name not in read
+            and argument.type not in OPTIONS
             and not entry.dispatch
             and not _gives_a_size(op, name, read)
         ):

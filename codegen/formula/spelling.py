@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection, Iterator
 
 from codegen.errors import nearest
-from codegen.formula import advice
+from codegen.formula import advice, dtype_values
 from codegen.formula.calls import FUNCTION_NAMES, dim_places
 from codegen.formula.syntax import FormulaError, Source, assigned_names
 from codegen.ir import build
@@ -29,8 +29,8 @@ def unknown_names(
                 if name not in FUNCTION_NAMES and name not in assigned:
                     message = advice.for_function(name, FUNCTION_NAMES)
                     yield source.error(function, message)
-                if name == "cast":
-                    no_values.update(node.args[1:])
+                if name in ("cast", "bitcast"):
+                    no_values.update(node.args[1:2])
                     no_values.update(k.value for k in node.keywords if k.arg == "dtype")
             case ast.Call(func=ast.Name() as function):
                 no_values.add(function)
@@ -40,6 +40,8 @@ def unknown_names(
                 no_values.update(ast.walk(node.iter))
             case ast.Raise() | ast.FunctionDef() | ast.comprehension():
                 no_values.update(ast.walk(node))
+            case ast.Name(id=name) if name in dtype_values.NAMES:
+                pass
             case ast.Name(id=name) if name not in known and node not in no_values:
                 if axes is None:
                     if len(name) > 2 and name.islower() and nearest(name, known):

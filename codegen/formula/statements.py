@@ -6,11 +6,11 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from codegen.formula import writes
+from codegen.formula import list_values, writes
 from codegen.formula.expressions import NONE, OPERATORS, UNASSIGNED, Evaluator
 from codegen.formula.loops import run_loop, step_name
 from codegen.formula.syntax import assigned_names, is_write
-from codegen.formula.values import Broken, Maybe, Reported, Undecided, Value
+from codegen.formula.values import Broken, DimList, Maybe, Reported, Undecided, Value
 from codegen.ir import build
 from codegen.ir.graph import Node
 
@@ -51,6 +51,7 @@ def run(evaluator: Evaluator) -> Returned | None:
 def _block(evaluator: Evaluator, block: Sequence[ast.stmt]) -> ast.Return | None:
     scope = evaluator.scope
     for statement, following in zip(block, [*block[1:], None], strict=False):
+        scope.statements += 1
         if isinstance(statement, ast.Return):
             if following:
                 message = "this line is never reached, since the one above returns"
@@ -156,7 +157,8 @@ def _bind(evaluator: Evaluator, name: str, value: Value) -> None:
 
 def _local(evaluator: Evaluator, target: ast.Name) -> str:
     scope, name = evaluator.scope, target.id
-    if name in scope.shapes.axes or name in build.CONSTANTS:
+    is_size = name in scope.shapes.axes and name not in scope.shapes.arguments
+    if is_size or (name in build.CONSTANTS and name not in scope.arguments):
         what = "an axis" if name in scope.shapes.axes else "a constant"
         raise evaluator.error(target, f"`{name}` is {what}; choose another name")
     if name in scope.arguments and scope.arguments[name].written:
@@ -183,6 +185,8 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
                 evaluator, step_name(_local(evaluator, made)), evaluator.node(at, value)
             )
         case ast.Tuple(elts=targets) | ast.List(elts=targets):
+            if isinstance(value, DimList):
+                value = list_values.unpacked(evaluator, at, value, len(targets))
             count = len(value) if isinstance(value, tuple) else 1
             if not isinstance(value, tuple) or count != len(targets):
                 message = f"{len(targets)} names cannot take {count} value(s)"

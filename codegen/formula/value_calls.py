@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from codegen.errors import suggestion
+from codegen.formula import list_values
 from codegen.formula.axes import Function
 from codegen.formula.binding import bind
 from codegen.formula.expressions import Evaluator
-from codegen.formula.values import Empty, Maybe, Value
+from codegen.formula.values import DimList, Empty, Maybe, Value
 from codegen.ir import build
-from runtime.dtypes import DTYPES
 
 
 def _where(evaluator: Evaluator, call: ast.Call) -> Value:
@@ -49,32 +48,17 @@ def _empty(evaluator: Evaluator, call: ast.Call) -> Value:
     return Empty()
 
 
-def _cast(evaluator: Evaluator, call: ast.Call) -> Value:
-    given = bind(evaluator, call, ["input", "dtype"])
-    node, shapes = evaluator.number(given["input"]), evaluator.scope.shapes
-    match given["dtype"]:
-        case ast.Name(id=dtype) if dtype in DTYPES:
-            if dtype == "bool":
-                return build.convert(node, "bool")
-        case ast.Attribute(value=ast.Name(id=name) as owner, attr="dtype") if (
-            name in shapes.arguments
-        ):
-            evaluator.node(owner, evaluator.scope.argument(name))
-            dtype = f"@{name}"
-            if shapes.dtype_class(dtype) == "any":
-                raise evaluator.error(owner, "cannot cast to the dtype of an `any`")
-            if shapes.kind(dtype) == "bool":
-                return build.convert(node, "bool")
-        case other:
-            word = evaluator.source.quote(other)
-            raise evaluator.error(
-                other,
-                "expected a dtype such as `int32`, or a tensor argument's as `x.dtype`"
-                + suggestion(word, DTYPES),
-            )
-    kind = shapes.kind(dtype)
-    node = build.convert(node, "float" if "float" in (kind, node.kind) else "int")
-    return build.cast(node, dtype, kind)
+def _len(evaluator: Evaluator, call: ast.Call) -> Value:
+    place = bind(evaluator, call, ["list"])["list"]
+    if not isinstance(listed := evaluator.value(place), DimList):
+        message = "`len` takes a list argument; use an axis's name for its size, or `size(A, B)`"
+        raise evaluator.error(place, message)
+    return list_values.length(evaluator, place, listed)
+
+
+def _limits(evaluator: Evaluator, call: ast.Call) -> Value:
+    word = evaluator.source.quote(call)
+    raise evaluator.error(call, f"pick one of its numbers, as `{word}.max`")
 
 
 FUNCTIONS = {
@@ -82,5 +66,7 @@ FUNCTIONS = {
     "default": Function(_default),
     "detach": Function(_detach),
     "empty": Function(_empty),
-    "cast": Function(_cast),
+    "len": Function(_len),
+    "finfo": Function(_limits),
+    "iinfo": Function(_limits),
 }

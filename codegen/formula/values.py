@@ -27,7 +27,21 @@ class StringArgument:
 
 @dataclass(frozen=True)
 class DimList:
-    """An `int[]` argument, which can only stand for axes."""
+    """An argument that is a list of numbers. An `int[]` can stand for axes."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class DtypeValue:
+    """A dtype's name, or `@name` for a tensor argument's dtype or a `ScalarType`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Option:
+    """A `Generator`, or an argument that places the results."""
 
     name: str
 
@@ -48,7 +62,8 @@ class Broken:
     """What a name holds when the line that assigns it has a mistake."""
 
 
-_Single = Node | Maybe | StringArgument | DimList | Selection | Empty | Broken | str
+Named = StringArgument | DimList | Option
+_Single = Node | Maybe | Named | DtypeValue | Selection | Empty | Broken | str
 Value = _Single | tuple["Value", ...]
 
 

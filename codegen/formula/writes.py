@@ -45,7 +45,10 @@ def accumulate(
             target,
             "at an index there are `=`, `+=` and `-=`; read the old values with `gather`",
         )
-    if _target(evaluator, target)[1].kind == "bool":
+    name, old = _target(evaluator, target)
+    if name in evaluator.scope.shapes.packed:
+        raise evaluator.error(target, "4-bit floats cannot be added to; use `=`")
+    if old.kind == "bool":
         raise evaluator.error(target, "a bool tensor cannot be added to; use `=`")
     evaluator.number(target.value)
     node = evaluator.number(at)
@@ -67,7 +70,8 @@ def _target(evaluator: Evaluator, target: ast.Subscript) -> tuple[str, Node]:
         raise evaluator.error(
             owner, f"to write to `{name}`, declare it as `Tensor(a!) {name}` in `func`"
         )
-    return name, evaluator.node(owner, scope.argument(name))
+    evaluator.node(owner, scope.argument(name))
+    return name, scope.stored(name)
 
 
 def assign(
@@ -78,7 +82,9 @@ def assign(
     adds: bool = False,
 ) -> None:
     scope, (name, old) = evaluator.scope, _target(evaluator, target)
-    place = _Place(evaluator, old, _items(target))
+    place, value = _Place(evaluator, old, _items(target)), node
+    if name in scope.shapes.packed:
+        node = scope.as_stored(name, evaluator.computable(at, node))
     node = segments.fitted(scope, node, place.space)
     if not node.axes <= place.space:
         has = f"`{evaluator.source.quote(target) if place.at else name}` has"
@@ -104,6 +110,8 @@ def assign(
         scope.variables[name] = scope.extents.shaped(
             build.convert(node, old.kind), scope.extents.of(old), old.axes
         )
+        if name in scope.shapes.packed:
+            scope.variables[name] = build.convert(value, "float")
         before = whole
     else:
         scope.updated.add(name)

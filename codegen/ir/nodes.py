@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from codegen.ir.graph import NO_AXES, Axes, Node, axes_of, node_kind
 from codegen.ir.primitive import Primitive, Typing
 from codegen.ir.primitives import PRIMITIVES
-from runtime.dtypes import Kind
+from runtime.dtypes import DTYPES, Kind
 
 
 @node_kind
@@ -90,6 +90,30 @@ class DtypeOf(_Count):
 
 
 @node_kind
+class DtypeIs(_Flag):
+    """Whether a tensor argument has one of these dtypes, or a `ScalarType` is one."""
+
+    name: str
+    dtypes: tuple[str, ...]
+
+
+@node_kind
+class LengthOf(_Count):
+    """Of a list of numbers."""
+
+    name: str
+
+
+@node_kind
+class ItemOf(Leaf):
+    """Of a list of numbers. Past its end it is 0."""
+
+    name: str
+    place: int
+    kind: Kind
+
+
+@node_kind
 class Size(_Count):
     """The product of the sizes of the axes `of`."""
 
@@ -102,7 +126,17 @@ class Size(_Count):
 
 # What the host knows of a call.
 CallValue = (
-    Scalar | Present | IsInteger | IsWhole | IsSeparate | TextIs | DtypeOf | Size
+    Scalar
+    | Present
+    | IsInteger
+    | IsWhole
+    | IsSeparate
+    | TextIs
+    | DtypeOf
+    | DtypeIs
+    | Size
+    | LengthOf
+    | ItemOf
 )
 
 
@@ -180,6 +214,8 @@ class Apply(Node):
         return PRIMITIVES[self.key]
 
     def typing(self) -> tuple[Kind, Axes]:
+        if self.primitive.gives:
+            return DTYPES[self.primitive.gives].kind, axes_of(self.args)
         tests = self.primitive.typing in (Typing.COMPARE, Typing.PREDICATE)
         return "bool" if tests else self.args[0].kind, axes_of(self.args)
 

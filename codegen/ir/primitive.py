@@ -68,6 +68,8 @@ class Primitive:
     cost: int = 1
     # The operand that must not be zero when the operands are integers.
     divisor: str | None = None
+    # The dtype that holds its result, if that has another kind than its operands.
+    gives: str | None = None
 
     @cached_property
     def name(self) -> str:

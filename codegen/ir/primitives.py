@@ -12,6 +12,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from codegen.ir.bit_rows import BIT_ROWS
 from codegen.ir.primitive import Primitive, Typing
 
 Fixed = Mapping[str, str | bool | None]
@@ -374,4 +375,5 @@ _ROWS = (
 )
 # fmt: on
 
-PRIMITIVES: dict[str, Primitive] = {row.key: row for row in _ROWS}
+MATH_ROWS: dict[str, Primitive] = {row.key: row for row in _ROWS}
+PRIMITIVES = MATH_ROWS | {row.key: row for row in BIT_ROWS}

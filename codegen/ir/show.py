@@ -12,10 +12,13 @@ from codegen.ir.nodes import (
     Choice,
     Const,
     Convert,
+    DtypeIs,
     DtypeOf,
     IsInteger,
     IsSeparate,
     IsWhole,
+    ItemOf,
+    LengthOf,
     Present,
     Scalar,
     Size,
@@ -62,6 +65,12 @@ def _spell(node: Node, args: Sequence[str]) -> str:
             return f"({node.name} is separate)"
         case TextIs():
             return f"({node.name} == {node.text!r})"
+        case DtypeIs():
+            return f"({node.name} is {' | '.join(node.dtypes)})"
+        case LengthOf():
+            return f"len({node.name})"
+        case ItemOf():
+            return f"{node.name}[{node.place}]"
         case Choice():
             return f"({args[1]} if {args[0]} else {args[2]})"
         case Apply(key="logical_not", args=[denied]):

@@ -3,6 +3,8 @@
 from codegen.ops import (
     access_calls,
     axis_calls,
+    casts,
+    draw,
     order,
     part_calls,
     reduction_calls,
@@ -10,6 +12,16 @@ from codegen.ops import (
     stack,
 )
 
-_MODULES = (axis_calls, reduction_calls, scan, order, access_calls, part_calls, stack)
+_MODULES = (
+    axis_calls,
+    reduction_calls,
+    scan,
+    order,
+    access_calls,
+    part_calls,
+    stack,
+    casts,
+    draw,
+)
 
 FUNCTIONS = {name: f for module in _MODULES for name, f in module.FUNCTIONS.items()}

@@ -100,7 +100,10 @@ def _read_part(evaluator: Evaluator, place: ast.expr) -> tuple[str, ...]:
     places = place.elts if isinstance(place, ast.Tuple | ast.List) else [place]
     for each in places:
         word = evaluator.source.quote(each)
-        if word in evaluator.scope.arguments or word.isdigit():
+        if (
+            word in {*evaluator.scope.arguments} - {*evaluator.scope.shapes.axes}
+            or word.isdigit()
+        ):
             message = (
                 f"a part is an axis of that size; declare it, as `axes: {{R: {word}}}`"
             )

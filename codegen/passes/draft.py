@@ -145,7 +145,7 @@ class Draft:
         writes = (
             s for n, v in path.writes.items() for s in _writes(n, v, types[n].order)
         )
-        return Draft(op, path, dict(path.names), (*results, *writes))
+        return Draft(op.on(path), path, dict(path.names), (*results, *writes))
 
     def is_small(self, node: Node) -> bool:
         return is_small(node, self.op, self.path)

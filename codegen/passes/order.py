@@ -20,6 +20,7 @@ from codegen.passes.lower import (
 from codegen.passes.merge_scatters import merge_scatters
 from codegen.passes.merge_sums import merge_sums
 from codegen.passes.prepare_updates import prepare_updates
+from codegen.passes.reduce_by_pairs import reduce_by_pairs
 from codegen.passes.save_statistics import save_statistics
 from codegen.passes.segments import invert_segments, place_segments
 from codegen.passes.split_joined import split_joined_stores
@@ -28,6 +29,7 @@ PASSES: tuple[Callable[[Draft], Draft], ...] = (
     differentiate,
     save_statistics,
     decompose,
+    reduce_by_pairs,
     split_joined_stores,
     invert_segments,
     invert_windows,

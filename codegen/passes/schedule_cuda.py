@@ -16,7 +16,7 @@ from codegen.passes.cuda_packs import Packs, loaded, step_nodes, stored
 from codegen.passes.tolerance import tolerant_nodes
 from codegen.plan.costs import own_cost
 from codegen.plan.model import Stage
-from runtime.dtypes import Kind
+from runtime.dtypes import Kind, members
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,6 @@ class Tuning:
 TUNING = Tuning()
 
 _WORDS: dict[Kind, int] = {"bool": 1, "int": 2, "float": 1}
-_MAY_BE_WIDE = ("float", "param", "any")
 # The primitives of opmill/cuda/rough.h.
 _ROUGH = ("exp", "sigmoid", "div", "reciprocal", "_divide_by")
 
@@ -128,7 +127,12 @@ class Schedule:
 def widening_arguments(op: Op) -> list[str]:
     """Those whose dtype can make a call compute in float64."""
     arguments = op.shapes.arguments.items()
-    return [name for name, type in arguments if type.dtype in _MAY_BE_WIDE]
+    return [
+        name
+        for name, type in arguments
+        if type.dtype == "any"
+        or (type.dtype != "float64" and "float64" in members(type.dtype))
+    ]
 
 
 def schedule(stage: Stage, op: Op) -> Schedule:

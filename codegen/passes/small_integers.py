@@ -20,6 +20,7 @@ from codegen.ir.graph import Node, walk
 from codegen.ir.kernel_nodes import Load, SlotValue, Uniform
 from codegen.ir.nodes import Apply, Cast, Check, Const, Convert, Position, Size, Where
 from codegen.plan.model import Stage
+from runtime.dtypes import DTYPES, members
 
 # A polynomial: each product of symbols, by their numbers, with its coefficient.
 Bound = Mapping[tuple[int, ...], int]
@@ -147,8 +148,9 @@ class SmallIntegers:
         return self._size(node.of) if isinstance(node, Size) else self._symbol(node)
 
     def _of_dtype(self, dtype: str) -> Bound | None:
-        name = self.shapes.dtype_class(dtype)
-        return _number(_DTYPES[name]) if name in _DTYPES else None
+        own = members(self.shapes.dtype_class(dtype))
+        bounds = [_DTYPES.get(name, 0) for name in own if DTYPES[name].kind == "int"]
+        return _number(max(bounds)) if bounds and all(bounds) else None
 
     def _bound(self, node: Node) -> Bound | None:
         if node.kind != "int":
@@ -177,6 +179,8 @@ class SmallIntegers:
                 return _number(2)
             case Cast() if node.args[0].kind != "bool" and node.dtype[0] != "@":
                 return self._of_dtype(node.dtype)
+            case Apply() if node.primitive.gives:
+                return self._of_dtype(node.primitive.gives)
             case Folded() if node.fold.locates:
                 return (
                     self._bounds[node.args[1]] if node.args[0].kind == "float" else None

@@ -291,6 +291,14 @@ class Plan:
     cpu_stages: Mapping[Stage, str]
     cuda_stages: Mapping[Stage, str]
 
+    def is_listed(self, stage: Stage) -> bool:
+        """Whether one CUDA launch of it serves many positions of the op's lists."""
+        by_rows = stage.kind in ("map", "reduce") and not (
+            stage.spreads or stage.over_parts
+        )
+        is_forward = any(stage in path.forward.stages for path in self.paths)
+        return self.op.public.signature.has_lists and by_rows and is_forward
+
     @property
     def statistic_count(self) -> int:
         return max(len(path.gradients.statistics) for path in self.paths)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from codegen.formula.op import Decision, Op, Path
+from codegen.formula.sizes import sizing_arguments
 from codegen.ir.graph import Node, walk
+from codegen.ops.draw import Draw
 
 
 def independent_axes(op: Op, path: Path) -> tuple[str, ...]:
@@ -21,7 +23,9 @@ def independent_axes(op: Op, path: Path) -> tuple[str, ...]:
     entangled = {tie.axis for tie in op.ties}
     # A piece of size 1 would look as if it were not broadcast.
     entangled.update(op.shapes.dots if path.narrowed else ())
-    for node in walk(roots):
+    entangled |= sizing_arguments(op.entry)
+    # Each piece draws from a seed of its own, so it may count its own positions.
+    for node in walk(roots, lambda node: not isinstance(node, Draw)):
         entangled.update(node.looks_along)
     types = [result.type for result in path.results if result.value]
     types += [op.shapes.arguments[name] for name in path.writes]

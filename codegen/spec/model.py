@@ -10,10 +10,18 @@ from typing import Literal
 from codegen.errors import Text
 
 ArgumentType = Literal[
-    "Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "int[]"
-]
+    "Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "int[]", "float[]", "bool[]",
+    "ScalarType", "Generator", "Device", "Layout", "MemoryFormat",
+]  # fmt: skip
+# No formula reads an argument of these types.
+OPTIONS = ("Generator", "Device", "Layout", "MemoryFormat")
+
 UNIT = "`1`"
-Value = None | bool | int | float | str | tuple[int, ...]
+Value = None | bool | int | float | str | tuple[float, ...]
+
+
+class TorchName(str):
+    """A value that is an attribute of `torch`, as `int64`."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,10 @@ Pattern = tuple[Axis | Group | Star | Dots, ...]
 
 @dataclass(frozen=True)
 class Declaration:
-    """A value under `tensors`. `pattern` is None where a class stands alone."""
+    """A value under `tensors`. `pattern` is None where a class stands alone.
+
+    A class may be a choice, as `int8 | int16`, or `@name` for a `ScalarType` argument.
+    """
 
     text: Text
     dtype_class: str
@@ -84,6 +95,8 @@ class Argument:
     default: Value = None
     # The 2 of `int[2]`: torch then takes one int too, and repeats it.
     list_size: int | None = None
+    # Whether it is a `Tensor[]`.
+    listed: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,11 @@ class Signature:
     arguments: tuple[Argument, ...]
     results: tuple[Text, ...]
     results_are_named: bool
+
+    @property
+    def has_lists(self) -> bool:
+        """Its results are then lists too."""
+        return any(argument.listed for argument in self.arguments)
 
 
 @dataclass(frozen=True)
@@ -136,3 +154,5 @@ class Entry:
     calling: Literal["both", "boxed", "unboxed"]
     dispatch: Mapping[Literal["CPU", "CUDA"], str]
     sources: tuple[Path, ...]
+    # The entry as it was written, if this is only its core: see formula/front.py.
+    front: Entry | None = None

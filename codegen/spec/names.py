@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import keyword
+import re
+from collections.abc import Sequence
 
 from codegen import limits
 from codegen.errors import Text
@@ -10,6 +12,7 @@ from codegen.spec.source import Refusal, quote
 
 DEFAULT_NAMESPACE = "custom"
 _SCHEMA_KEYWORDS = ("Ellipsis", "NoneType")
+_GENERATED = re.compile(r"_(|seed|place|widen|wanted|OPS|saved_\d+|out\d+)")
 _CONSTANTS = ("inf", "nan", "pi")
 _ATTRIBUTES = {
     "a namespace": ("import_module", "load_library", "loaded_libraries"),
@@ -32,7 +35,7 @@ def check_name(name: Text, role: str) -> None:
         reason = "names are ASCII letters, digits and underscores"
     elif not value.isidentifier():
         reason = "names start with a letter"
-    elif value.startswith("_"):
+    elif value.startswith("__" if role == "an argument" else "_"):
         reason = "names that start with an underscore are kept for generated code"
     elif keyword.iskeyword(value):
         reason = "it is a Python keyword; choose another name"
@@ -40,11 +43,22 @@ def check_name(name: Text, role: str) -> None:
         reason = "it is a keyword of torch's schemas; choose another name"
     elif value in _ATTRIBUTES.get(role, ()):
         reason = "`torch.ops` has an attribute of that name, which would hide it"
-    elif value in _CONSTANTS:
+    elif value in _CONSTANTS and role != "an argument":
         reason = "it is a constant in formulas; choose another name"
     else:
         return
     raise Refusal(name, f"{quote(value)} cannot name {role}: {reason}")
+
+
+def check_is_free(argument: Text, op: str, results: Sequence[Text]) -> None:
+    """Of the names that start with an underscore, generated code uses these beside it."""
+    taken = [f"_{role}_{op}" for role in ("op", "out", "inplace", "compute")]
+    taken += [f"_grad_{result.value}" for result in results]
+    if argument.value in taken or _GENERATED.fullmatch(argument.value):
+        reason = "generated code uses that name; choose another"
+        raise Refusal(
+            argument, f"{quote(argument.value)} cannot name an argument: {reason}"
+        )
 
 
 def check_namespace(name: Text) -> None:

@@ -23,9 +23,9 @@ from codegen.spec.model import (
 )
 from codegen.spec.names import check_name
 from codegen.spec.source import Refusal, quote, strip
-from runtime.dtypes import DTYPES, FAMILIES
+from runtime.dtypes import DTYPES, FAMILIES, FLOAT4, members
 
-CLASSES = (*FAMILIES, "offsets", *DTYPES)
+CLASSES = (*FAMILIES, "offsets", *DTYPES, FLOAT4)
 _OTHER_SPELLINGS = {
     "half": "float16",
     "fp16": "float16",
@@ -40,23 +40,40 @@ _BARE_ONE = re.compile(r"\s*1\s*[],]")
 _DELIMITER = re.compile(r"[][(),]")
 
 
-def parse_declaration(text: Text) -> Declaration:
-    cursor = Cursor(text)
-    word = cursor.word("a class, as in `float[N, D]`")
-    if word.value not in CLASSES:
-        near = suggestion(_OTHER_SPELLINGS.get(word.value, word.value.lower()), CLASSES)
-        advice = near or f"; the classes are {', '.join(CLASSES)}"
+def _class(cursor: Cursor, dtype_arguments: Sequence[str]) -> Text:
+    word, known = cursor.word("a class, as in `float[N, D]`"), [
+        *CLASSES,
+        *dtype_arguments,
+    ]
+    if word.value not in known:
+        near = suggestion(_OTHER_SPELLINGS.get(word.value, word.value.lower()), known)
+        advice = near or f"; the classes are {', '.join(known)}"
         raise Refusal(word, f"unknown class {quote(word.value)}{advice}")
-    if word.value == "offsets":
+    return word if word.value in CLASSES else replace(word, value=f"@{word.value}")
+
+
+def parse_declaration(text: Text, dtype_arguments: Sequence[str] = ()) -> Declaration:
+    cursor = Cursor(text)
+    words = [_class(cursor, dtype_arguments)]
+    while cursor.take("|"):
+        words.append(_class(cursor, dtype_arguments))
+    for word in words if len(words) > 1 else ():
+        if word.value == "acc" or not members(word.value):
+            message = (
+                "a choice holds `float`, `param`, `index` and dtypes of whole bytes"
+            )
+            raise Refusal(word, message)
+    name = " | ".join(dict.fromkeys(word.value for word in words))
+    if name == "offsets":
         return _offsets(text, cursor)
     if not cursor.take("["):
         cursor.expect_end("`[` and a pattern, or nothing")
-        return Declaration(text, word.value, None)
+        return Declaration(text, name, None)
     pattern = _pattern(cursor)
     if cursor.sees("?"):
         raise cursor.unexpected("nothing more (only `func` marks a tensor as optional)")
     cursor.expect_end("nothing after the pattern")
-    return Declaration(text, word.value, pattern)
+    return Declaration(text, name, pattern)
 
 
 def _offsets(text: Text, cursor: Cursor) -> Declaration:

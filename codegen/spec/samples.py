@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, cast
 
 from codegen.errors import Text, suggestion
 from codegen.spec.literals import read_integer, read_number
 from codegen.spec.model import (
+    OPTIONS,
     Argument,
     Axis,
     Declaration,
     Distribution,
     Signature,
     Star,
+    TorchName,
     Value,
 )
 from codegen.spec.nodes import List, Node, Scalar, as_items, is_null, unexpected
 from codegen.spec.report import Report
 from codegen.spec.source import Refusal, quote, split_at_commas, strip
 from codegen.spec.tensors import arguments_by_name, axes_by_name, class_of, kind_of
+from runtime.dtypes import DTYPES
 
 DISTRIBUTIONS = ("uniform", "normal", "integers")
 _CALL = re.compile(r"(\w+)\s*\(([^()]*)\)")
@@ -105,6 +109,19 @@ def _value(node: Node, argument: Argument) -> Value:
         if argument.list_size == 1:
             return (_integer(node),)
         raise unexpected(node, "a list for each sample, as in `[[0], [0, 1]]`")
+    if kind.endswith("[]"):
+        if not isinstance(node, List):
+            raise unexpected(node, "a list for each sample")
+        item = replace(
+            argument, type="float" if kind == "float[]" else "bool", optional=False
+        )
+        return cast(tuple[float, ...], tuple(_value(n, item) for n in node.items))
+    if kind in OPTIONS:
+        raise Refusal(node.text, f"tests leave a `{kind}` at None")
+    if kind == "ScalarType":
+        if (dtype := word.removeprefix("torch.")) not in DTYPES:
+            raise unexpected(node, "a dtype, as `float16`")
+        return TorchName(dtype)
     if kind in ("int", "SymInt"):
         return _integer(node)
     if isinstance(node, Scalar):

@@ -13,19 +13,36 @@ from codegen import limits
 from codegen.errors import Text, suggestion
 from codegen.spec.cursor import Cursor
 from codegen.spec.literals import format_string, read_integer, read_number, read_string
-from codegen.spec.model import Argument, ArgumentType, Signature, Value
-from codegen.spec.names import DEFAULT_NAMESPACE, check_name, check_namespace
+from codegen.spec.model import (
+    OPTIONS,
+    Argument,
+    ArgumentType,
+    Signature,
+    TorchName,
+    Value,
+)
+from codegen.spec.names import (
+    DEFAULT_NAMESPACE,
+    check_is_free,
+    check_name,
+    check_namespace,
+    python_name,
+)
 from codegen.spec.report import Report
 from codegen.spec.source import Refusal, quote
 
-_TYPES = ("Tensor", "int", "SymInt", "float", "bool", "Scalar", "str")
-_NO_PLACEMENT = "results take their device and memory layout from the arguments"
+_LISTS = {"int": "int[]", "SymInt": "int[]", "float": "float[]", "bool": "bool[]"}
+_TYPES = ("Tensor", *_LISTS, "Scalar", "str", "ScalarType", *OPTIONS)
+# The defaults that torch's schemas have words for.
+_WORDS = {
+    "ScalarType": {"float": "float32", "long": "int64"},
+    "Layout": {"strided": "strided"},
+    "MemoryFormat": {"contiguous_format": "contiguous_format"},
+}
 _TYPE_ADVICE = {
-    "ScalarType": "a result's dtype comes from its formula or its class under `tensors`",
-    "Generator": "formulas have no random numbers; pass a tensor of them",
     "Dimname": "name the axis under `tensors`, or take an `int`",
     "complex": "formulas have no complex arithmetic",
-    **dict.fromkeys(("Device", "DeviceIndex", "Layout", "MemoryFormat"), _NO_PLACEMENT),
+    "DeviceIndex": "write `Device`",
     **dict.fromkeys(("double", "SymFloat"), "write `float`, which has 64 bits"),
     **dict.fromkeys(("int64_t", "long"), "write `int`, which has 64 bits"),
     "SymBool": "write `bool`",
@@ -33,6 +50,7 @@ _TYPE_ADVICE = {
     "Optional": "write `?` after the type, as in `Tensor? bias`",
 }
 _ALIAS = re.compile(r"\([^()]*\)")
+_SUFFIXES = re.compile(r"(?:\s*(?:\?|\[\s*\w*\s*\]))+")
 _WRITTEN_ALIAS = re.compile(r"\(\s*(\w+)\s*!\s*\)")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
 _BARE_VALUE = re.compile(r"[-+\w.]+")
@@ -46,7 +64,7 @@ def parse_signature(text: Text, report: Report) -> Signature:
     namespace, name, overload = _names(cursor, report)
     arguments = _arguments(cursor, report)
     cursor.expect("->", "`->` and the results, as in `-> Tensor` or `-> ()`")
-    results, named = _results(cursor, report)
+    results, named = _results(cursor, any(a.listed for a in arguments), report)
     cursor.expect_end("the end of the signature (several results go in parentheses)")
 
     taken = {argument.name.value: "an argument" for argument in arguments}
@@ -58,6 +76,9 @@ def parse_signature(text: Text, report: Report) -> Signature:
                 "give it another name, as in `-> Tensor output`",
             )
         taken[result.value] = "another result"
+    for argument in arguments:
+        with report.attempt():
+            check_is_free(argument.name, python_name(name, overload), results)
     return Signature(text, namespace, name, overload, arguments, results, named)
 
 
@@ -126,42 +147,46 @@ def _argument(cursor: Cursor, aliases: set[str], report: Report) -> Argument:
     if is_list:
         list_size = cursor.optional_word()
         cursor.expect("]")
+    listed = is_list and base.value == "Tensor" and not list_size
     supported = base.value in _TYPES and not (
-        is_list and (optional or base.value not in ("int", "SymInt"))
+        is_list and (optional or not (listed or base.value in _LISTS))
     )
     optional = optional or cursor.take("?")
+    supported &= not cursor.match(_SUFFIXES) and not (listed and optional)
     type_text = cursor.since(start)
     if base.value == "Optional":
-        raise _unsupported(type_text, base.value, is_list=False)
+        raise _unsupported(type_text, base.value)
     name = cursor.word("the argument's name")
     default = _default(cursor) if cursor.take("=") else None
 
-    kind = cast(ArgumentType, "int[]" if is_list else base.value)
+    kind = cast(ArgumentType, is_list and _LISTS.get(base.value) or base.value)
     if not supported:
         kind = "Tensor"  # A stand-in, so that the entry's other keys are still checked.
-    argument = Argument(name, kind, optional, written, has_default=default is not None)
+    argument = Argument(
+        name, kind, optional, written, has_default=default is not None, listed=listed
+    )
     with report.attempt():
         check_name(name, "an argument")
     with report.attempt():
         if not supported:
-            raise _unsupported(type_text, base.value, is_list)
+            raise _unsupported(type_text, base.value)
         if written:
             _check_written(type_text, kind, alias, aliases)
         if list_size:
-            argument = replace(argument, list_size=_list_size(list_size))
+            size = _list_size(list_size, kind)
+            argument = replace(argument, list_size=size)
         if default is not None:
             argument = replace(argument, default=_default_value(argument, *default))
     return argument
 
 
-def _unsupported(type_text: Text, base: str, is_list: bool) -> Refusal:
+def _unsupported(type_text: Text, base: str) -> Refusal:
     if base in _TYPE_ADVICE:
         advice = f"; {_TYPE_ADVICE[base]}"
-    elif base in _TYPES and is_list:
-        advice = "; the only list is `int[]`, so pass the items one by one"
-        advice += ", or stack them into one tensor" if base == "Tensor" else ""
+    elif base in _TYPES:
+        advice = "; the lists are `int[]`, `float[]`, `bool[]` and a plain `Tensor[]`"
     else:
-        advice = suggestion(base, _TYPES) or f"; use {', '.join(_TYPES)} or int[]"
+        advice = suggestion(base, _TYPES) or f"; use {', '.join(_TYPES)}"
     return Refusal(
         type_text, f"the type {quote(type_text.value)} is not supported{advice}"
     )
@@ -185,10 +210,11 @@ def _check_written(at: Text, kind: str, alias: Text | None, aliases: set[str]) -
     aliases.add(found[1])
 
 
-def _list_size(text: Text) -> int:
-    size = read_integer(text)
-    if size is None or not 1 <= size <= limits.AXES:
-        raise Refusal(text, f"the size of an `int[]` is from 1 to {limits.AXES}")
+def _list_size(text: Text, kind: str) -> int:
+    # Torch's C++ calls have a type for each size of a `bool[]`, up to 4.
+    size, most = read_integer(text), 4 if kind == "bool[]" else limits.AXES
+    if size is None or not 1 <= size <= most:
+        raise Refusal(text, f"the size of this `{kind}` is from 1 to {most}")
     return size
 
 
@@ -219,14 +245,20 @@ def _default_value(argument: Argument, text: Text, items: list[Text] | None) -> 
                 text, f"only an optional argument can be None; write `{kind}?`"
             )
         return None
-    if kind == "int[]":
+    if argument.listed:
+        raise Refusal(text, "a `Tensor[]` takes no default")
+    if kind.endswith("[]"):
         if argument.optional:
-            raise Refusal(text, "torch takes only None as the default of an `int[]?`")
+            raise Refusal(
+                text, f"torch takes only None as the default of this `{kind}?`"
+            )
         if items is None and argument.list_size:
             items = [text] * argument.list_size
-        integers = [read_integer(item) for item in items or ()]
-        if items is not None and None not in integers:
-            return cast(tuple[int, ...], tuple(integers))
+        found = [_item(kind, item) for item in items or ()]
+        if items is not None and None not in found:
+            return cast(tuple[float, ...], tuple(found))
+    elif word in _WORDS.get(kind, ()):
+        return TorchName(_WORDS[kind][word])
     elif kind == "str" and word[0] in "'\"":
         return read_string(text)
     elif kind in ("bool", "Scalar") and word in ("True", "False"):
@@ -246,6 +278,12 @@ def _default_value(argument: Argument, text: Text, items: list[Text] | None) -> 
     expected = {
         "Tensor": "None",
         "int[]": "a list of integers, as in `[0, 1]`",
+        "float[]": "a list of numbers, as in `[0.5, 1.0]`",
+        "bool[]": "a list, as in `[True, False]`",
+        **{
+            each: " or ".join([*_WORDS.get(each, ()), "None"])
+            for each in ("ScalarType", *OPTIONS)
+        },
         "str": "a string in quotes",
         "bool": "`True` or `False`",
         "float": "a number",
@@ -256,18 +294,28 @@ def _default_value(argument: Argument, text: Text, items: list[Text] | None) -> 
     )
 
 
-def _results(cursor: Cursor, report: Report) -> tuple[tuple[Text, ...], bool]:
+def _item(kind: str, text: Text) -> float | None:
+    if kind == "bool[]":
+        return {"True": True, "False": False}.get(text.value)
+    if kind == "int[]":
+        return read_integer(text)
+    return None if (number := read_number(text)) is None else float(number)
+
+
+def _results(
+    cursor: Cursor, listed: bool, report: Report
+) -> tuple[tuple[Text, ...], bool]:
     found: list[tuple[Text, Text | None]] = []
     if cursor.take("("):
         while not cursor.take(")"):
-            found.append(_result(cursor, report))
+            found.append(_result(cursor, listed, report))
             if len(found) > limits.RESULTS:
                 message = f"an op has a limit of {limits.RESULTS} results"
                 raise Refusal(found[-1][0], message)
             if not cursor.sees(")"):
                 cursor.expect(",", "`,` or `)`")
     else:
-        found.append(_result(cursor, report))
+        found.append(_result(cursor, listed, report))
 
     named = any(name for _, name in found)
     results = []
@@ -280,12 +328,11 @@ def _results(cursor: Cursor, report: Report) -> tuple[tuple[Text, ...], bool]:
     return tuple(results), named
 
 
-def _result(cursor: Cursor, report: Report) -> tuple[Text, Text | None]:
+def _result(cursor: Cursor, listed: bool, report: Report) -> tuple[Text, Text | None]:
     start = cursor.at
     base = cursor.word("a result: `Tensor`, or `()` for none")
     aliased = cursor.match(_ALIAS) or cursor.take("!")
-    while cursor.take("?") or cursor.take("[]"):
-        pass
+    cursor.match(_SUFFIXES)
     type_text = cursor.since(start)
     if aliased:
         report.add(
@@ -295,7 +342,13 @@ def _result(cursor: Cursor, report: Report) -> tuple[Text, Text | None]:
         )
     elif base.value in ("None", "void"):
         report.add(type_text, "write `-> ()` for an op with no result")
-    elif type_text.value != "Tensor":
+    elif listed and "".join(type_text.value.split()) != "Tensor[]":
+        report.add(
+            type_text,
+            f"with a `Tensor[]` argument a result is a `Tensor[]`, not {quote(type_text.value)}: "
+            "the formula runs for each position",
+        )
+    elif not listed and type_text.value != "Tensor":
         report.add(
             type_text,
             f"a result is one `Tensor`, not {quote(type_text.value)}; a number can be "
@@ -312,8 +365,9 @@ def format_signature(signature: Signature) -> str:
     """The whole schema, namespace included."""
     name = f"{signature.namespace}::{signature.name}"
     name += f".{signature.overload}" if signature.overload else ""
+    type = "Tensor[]" if signature.has_lists else "Tensor"
     results = ", ".join(
-        f"Tensor {result.value}" if signature.results_are_named else "Tensor"
+        f"{type} {result.value}" if signature.results_are_named else type
         for result in signature.results
     )
     if len(signature.results) != 1:
@@ -328,8 +382,9 @@ def format_arguments(arguments: Sequence[Argument]) -> str:
     for argument in arguments:
         if argument.keyword_only and "*" not in parts:
             parts.append("*")
-        part = f"int[{argument.list_size}]" if argument.list_size else argument.type
+        part = argument.type.replace("[]", f"[{argument.list_size or ''}]")
         part += f"({next(aliases)}!)" if argument.written else ""
+        part += "[]" if argument.listed else ""
         part += "?" if argument.optional else ""
         part += f" {argument.name.value}"
         part += f"={_format_value(argument.default)}" if argument.has_default else ""
@@ -344,6 +399,8 @@ def _alias_names() -> Iterator[str]:
 
 
 def _format_value(value: Value) -> str:
+    if isinstance(value, TorchName):
+        return next(w for of in _WORDS.values() for w in of if of[w] == value)
     if isinstance(value, str):
         return format_string(value)
     return repr(list(value) if isinstance(value, tuple) else value)

@@ -7,19 +7,30 @@ from collections.abc import Iterable, Mapping
 from codegen import limits
 from codegen.errors import Text, suggestion
 from codegen.spec.expressions import read_formula
-from codegen.spec.model import Argument, Axis, Declaration, Signature, Star
+from codegen.spec.model import (
+    Argument,
+    Axis,
+    Declaration,
+    Group,
+    Pattern,
+    Signature,
+    Star,
+    is_unit,
+)
 from codegen.spec.names import check_name
 from codegen.spec.nodes import List, Node, as_scalar
 from codegen.spec.pattern import named_parts, parse_declaration
 from codegen.spec.report import Report
 from codegen.spec.source import Refusal, quote, strip
-from runtime.dtypes import DTYPES, FAMILIES, Kind
+from runtime.dtypes import DTYPES, FLOAT4, Kind, members
 
 
 def read_tensors(
     node: Node, signature: Signature | None, report: Report
 ) -> dict[str, Declaration]:
     declarations = {}
+    arguments = signature.arguments if signature else ()
+    dtypes = [each.name.value for each in arguments if each.type == "ScalarType"]
     for name, value in report.pairs(node, "lines such as `x: float[N, D]`"):
         if signature:
             with report.attempt():
@@ -29,7 +40,7 @@ def read_tensors(
                 message = "a pattern needs a class before it, as in `float[N, D]`"
                 raise Refusal(value.text, message)
             text = strip(as_scalar(value, "a class, as in `float[N, D]`").text)
-            declarations[name.value] = parse_declaration(text)
+            declarations[name.value] = parse_declaration(text, dtypes)
     if signature:
         _check_together(declarations, signature, report)
         _check_offsets(declarations, signature, report)
@@ -44,13 +55,13 @@ def read_axes(
     node: Node, signature: Signature, tensors: Mapping[str, Declaration], report: Report
 ) -> tuple[Axis, ...]:
     axes, known = list[Axis](), axes_by_name(tensors)
-    taken = {*arguments_by_name(signature), *(r.value for r in signature.results)}
+    taken = {result.value for result in signature.results}
     for name, value in report.pairs(node, "lines such as `W: size`"):
         with report.attempt():
             check_name(name, "an axis")
             other = known.get(name.value)
             if name.value in taken:
-                message = "has the name of an argument or a result; rename one"
+                message = "has the name of a result; rename one"
                 raise Refusal(name, f"axis `{name.value}` {message}")
             if isinstance(other, Star) or (other and other.optional):
                 message = "may have any number of dimensions, so it cannot have a size"
@@ -76,7 +87,9 @@ def class_of(name: str, tensors: Mapping[str, Declaration]) -> str:
 
 
 def kind_of(dtype_class: str) -> Kind | None:
-    return DTYPES[dtype_class].kind if dtype_class in DTYPES else FAMILIES[dtype_class]
+    """None if it leaves that open."""
+    kinds = {DTYPES[dtype].kind for dtype in members(dtype_class)}
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def _check_is_tensor(name: Text, signature: Signature) -> None:
@@ -109,6 +122,16 @@ def _check_together(
                 "only a result can be `acc`; an argument that takes no part in "
                 "promotion is `param`",
             )
+        if declaration.dtype_class[0] == "@" and tensor in arguments:
+            word = declaration.dtype_class[1:]
+            message = f"only a result takes its class from `{word}`; list the dtypes, as `int8 | int16`"
+            report.add(declaration.text.slice(0, len(word)), message)
+        if "|" in declaration.dtype_class and tensor in results:
+            message = "a result has one class; let a `ScalarType` argument pick it, or a `cast`"
+            report.add(declaration.text, message)
+        if declaration.dtype_class == FLOAT4 and not last_axis(declaration.pattern):
+            message = f"`{FLOAT4}` packs the last axis, so its pattern must end in a plain one"
+            report.add(declaration.text, f"{message}, as in `[..., D]`")
         for part in named_parts(declaration.parts):
             name = part.name.value
             first = first_uses.setdefault(name, part)
@@ -126,15 +149,31 @@ def _check_together(
                 continue
             if len(first_uses) == limits.AXES + 1:
                 report.add(part.name, f"an op has a limit of {limits.AXES} axes")
-            if name in arguments or name in results:
-                role = "an argument" if name in arguments else "a result"
-                tie = name in arguments and arguments[name].type in ("int", "SymInt")
-                advice = (
-                    f"to tie an axis to it, write `Name={name}`"
-                    if tie
-                    else "rename one"
-                )
-                report.add(part.name, f"axis `{name}` has the name of {role}; {advice}")
+            if name in results:
+                message = f"axis `{name}` has the name of a result; rename one"
+                report.add(part.name, message)
+            elif name in arguments and arguments[name].type != "Tensor":
+                _check_is_its_size(part, arguments[name], report)
+
+
+def last_axis(pattern: Pattern | None) -> Axis | None:
+    """The innermost axis, if there is always one and it has a name."""
+    last = pattern[-1] if pattern else None
+    last = last.axes[-1] if isinstance(last, Group) else last
+    if not isinstance(last, Axis) or last.optional or last.broadcasts:
+        return None
+    return None if is_unit(last.name.value) else last
+
+
+def _check_is_its_size(part: Axis | Star, argument: Argument, report: Report) -> None:
+    """An axis with the name of an integer argument has that size."""
+    name, fitting = part.name.value, (
+        ["int[]"] if isinstance(part, Star) else ["int", "SymInt"]
+    )
+    is_optional = argument.optional or (isinstance(part, Axis) and part.optional)
+    if argument.type not in fitting or is_optional:
+        message = f"axis `{name}` has the name of an argument that cannot be its size"
+        report.add(part.name, f"{message}; rename one")
 
 
 def _check_offsets(

@@ -55,6 +55,11 @@ inline bool may_be_traced(const at::Tensor& tensor) {
   return tensor.key_set().has(c10::DispatchKey::Python);
 }
 
+// How a DTensor is cut decides its random numbers, so a backward needs more than its shape.
+inline bool may_be_sharded(const at::Tensor& tensor) {
+  return may_be_traced(tensor) && !tensor.key_set().has(c10::DispatchKey::Functionalize);
+}
+
 // A copy that shares the tensor's history, to save before the tensor is overwritten. Inductor
 // would drop a clone and save the tensor itself, so whatever may be traced takes an opaque op.
 inline at::Tensor snapshot(const at::Tensor& tensor) {
@@ -145,7 +150,7 @@ class OpBackward final : public ag::Node {
         kept.value = arguments[n];
       } else if (contains(needed & op_.old_values, n)) {
         needed_old_values_ |= uint64_t(1) << n;
-      } else if (contains(needed, n)) {
+      } else if (contains(needed, n) || (op_.front.draws && may_be_sharded(*tensor))) {
         // Compiled code counts as a write of all that the schema says may be written.
         const bool copies =
             contains(written, n) || (contains(op_.written, n) && may_be_traced(*tensor));
@@ -279,12 +284,15 @@ class OpBackward final : public ag::Node {
   std::vector<Kept> kept_;
 };
 
+inline Refusal written_needs_no_grad(const table::Op& op, int argument) {
+  return {item(op.arguments, argument) +
+          std::string(" is written, so it must not require grad; detach it, "
+                      "or call the op under torch.no_grad()")};
+}
+
 inline void require_plain_writes(const table::Op& op, const Needs& needs) {
-  if (const uint64_t refused = needs.gradients & op.written) {
-    raise(op, {item(op.arguments, lowest(refused)) +
-               std::string(" is written, so it must not require grad; detach it, "
-                           "or call the op under torch.no_grad()")});
-  }
+  if (const uint64_t refused = needs.gradients & op.written)
+    raise(op, written_needs_no_grad(op, lowest(refused)));
 }
 
 // Replaces the arguments and `_widen` on the stack by what the private forward returns.

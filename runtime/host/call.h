@@ -94,7 +94,7 @@ class Call : public Shapes {
     std::optional<Dtype> found[2][2];
     for (const bool is_param : {false, true}) {
       for (const Tensor* tensor : is_param ? params : floats) {
-        if (!tensor->present) continue;
+        if (!tensor->present || !program::is_float(tensor->dtype)) continue;
         std::optional<Dtype>& own = found[is_param][tensor->rank == 0];
         own = !own || own == tensor->dtype ? tensor->dtype
                                            : std::max({*own, tensor->dtype, Dtype::Float32});

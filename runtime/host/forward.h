@@ -19,8 +19,8 @@ struct Wishes {
 
 class Forward final : public Runner {
  public:
-  Forward(const Binding& binding, const Invocation& invocation, const Wishes& wishes)
-      : Runner(binding, invocation), wishes_(wishes) {}
+  Forward(const Binding& binding, const Invocation& invocation, const Wishes& wishes, Company company = {})
+      : Runner(binding, invocation, company), wishes_(wishes) {}
 
   Tensors run() {
     run_program();
@@ -49,6 +49,7 @@ class Forward final : public Runner {
     first_output_ = op.result(0);
     writes_ = path().writes;
     require_separate_writes();
+    if (company_.rehearses && !(op.can_fault && writes_ && runs_on_cpu())) return false;
     for (size_t n = 0; n < wishes_.outs.size(); ++n) require_usable_out(n);
     for (uint64_t rest = wishes_.statistics ? op.old_values : 0; rest; rest &= rest - 1) {
       const at::Tensor* tensor = slots_[lowest(rest)].tensor;

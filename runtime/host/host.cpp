@@ -1,6 +1,6 @@
 // The one unit of the host that includes torch: each such unit takes seconds to compile.
 // It registers a library's ops, and is what runtime/loader.py calls.
-#include "kernels.h"
+#include "front.h"
 
 namespace opmill::host {
 
@@ -15,7 +15,7 @@ constexpr BoxedKernel kKernels[] = {
     autocast_kernel,         out_kernel,      out_autograd_kernel,
     out_version_kernel,      in_place_kernel, in_place_autograd_kernel,
     in_place_version_kernel, forward_kernel,  forward_autograd_kernel,
-    forward_version_kernel,  backward_kernel, backward_autograd_kernel};
+    forward_version_kernel,  backward_kernel, backward_autograd_kernel, front_kernel, front_out_kernel, front_in_place_kernel, each_kernel, each_autograd_kernel, each_version_kernel};
 
 constexpr Api kApi = {
     .run = [](const Binding& binding,
@@ -66,6 +66,12 @@ class Registrar final : public Library {
       own_.reference = handle(wrappers.names.reference);
       own_.gradients = handle(wrappers.names.gradients);
     }
+    // The names are those of codegen/emit/schemas.py.
+    const std::string core = wrappers.names.op, own = std::string("_") + binding_.op.label;
+    if (core == own + "_core") {
+      own_.core_out = handle(core + ".out"), own_.core_in_place = handle(core + "_");
+      own_.each = handle(own + "_each");
+    }
     wrappers.register_kernels(*this);
   }
 
@@ -91,10 +97,7 @@ class Registrar final : public Library {
 
   bool has_gradient() const override { return binding_.op.differentiable; }
 
-  bool widens() const override {
-    return std::any_of(binding_.op.paths.begin(), binding_.op.paths.end(),
-                       [](const table::Path& path) { return path.widened; });
-  }
+  bool widens() const override { return host::widens(binding_.op); }
 
  private:
   // The name stays in the dispatcher for good, so that no handle to it can dangle.
@@ -113,7 +116,7 @@ class Registrar final : public Library {
   }
 
   void add(const char* name, DispatchKey key, torch::CppFunction kernel) {
-    if (key == DispatchKey::CPU) handle(name);
+    if (key == DispatchKey::CPU || key == DispatchKey::CompositeImplicitAutograd) handle(name);
     own_.libraries.back().impl(name, torch::dispatch(key, std::move(kernel)));
   }
 

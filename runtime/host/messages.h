@@ -3,8 +3,9 @@
 
 #include <cstdio>
 
-#include "dtypes.h"
+
 #include "opmill/call.h"
+#include "opmill/torch_dtypes.h"
 
 namespace opmill::host {
 

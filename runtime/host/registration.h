@@ -20,6 +20,8 @@ struct Registration {
   // Empty while another library's op of the same name has replaced this one.
   std::vector<torch::Library> libraries;
   std::optional<c10::OperatorHandle> whole, forward, backward, reference, gradients;
+  // What a front calls, beside `whole`.
+  std::optional<c10::OperatorHandle> core_out, core_in_place, each;
 
   // Python builds those for CUDA and the emulator when they are first needed.
   Kernels cpu, cuda, emulated;
@@ -58,6 +60,11 @@ auto reporting(const table::Op& op, Work work) {
 }
 
 constexpr bool contains(uint64_t set, int place) { return set >> place & 1; }
+
+// Whether autocast changes a result.
+inline bool widens(const table::Op& op) {
+  return std::any_of(op.paths.begin(), op.paths.end(), [](auto& path) { return path.widened; });
+}
 
 // How many tensors the private forward returns beyond the results.
 inline int saved_count(const table::Op& op) { return op.statistics + std::popcount(op.old_values); }

@@ -8,26 +8,50 @@
 #include <forward_list>
 
 #include "call.h"
+#include "crew.h"
+#include "queue.h"
 
 namespace opmill::host {
 
+// How a call goes along with those for the other positions of an op's lists.
+struct Company {
+  // Whether it only looks for mistakes, and writes no argument.
+  bool rehearses = false;
+  Crew* crew = nullptr;
+  Queue* queue = nullptr;
+};
+
+// Runs `work`, which may begin a call in `emulator`.
+template <class Work>
+void ending_emulation(const Binding& binding, const emulator::Api* const& emulator, Work work) {
+  try {
+    work();
+  } catch (...) {
+    // A call that raised has left its outputs unwritten, which is no fault of its own.
+    const bool faulted = emulator && emulator->failed();
+    if (emulator) emulator->end();
+    if (faulted) ask_python(binding, "fault");
+    throw;
+  }
+  if (!emulator) return;
+  emulator->end();
+  if (emulator->failed()) ask_python(binding, "fault");
+}
+
 class Runner : public Call {
  public:
-  using Call::Call;
+  Runner(const Binding& binding, const Invocation& invocation, Company company = {})
+      : Call(binding, invocation), company_(company) {}
 
   void run_program() {
-    try {
-      Call::run_program();
-    } catch (...) {
-      // A call that raised has left its outputs unwritten, which is no fault of its own.
-      const bool faulted = emulator_ && emulator_->failed();
-      if (emulator_) emulator_->end();
-      if (faulted) ask_python(binding_, "fault");
-      throw;
+    Queue* const queue = company_.queue;
+    if (!queue) return ending_emulation(binding_, emulator_, [&] { Call::run_program(); });
+    Call::run_program();
+    for (at::Tensor& block : scratch_) queue->keep(std::move(block));
+    for (size_t n = op.temporary(0); n < slots_.size(); ++n) {
+      if (slots_[n].owned.defined()) queue->keep(slots_[n].owned);
     }
-    if (!emulator_) return;
-    emulator_->end();
-    if (emulator_->failed()) ask_python(binding_, "fault");
+    queue->next_position();
   }
 
   void start(Tensor& temporary, program::Start start, const Tensor* result) final {
@@ -54,7 +78,9 @@ class Runner : public Call {
   bool may_spread() const final { return !at::globalContext().deterministicAlgorithms(); }
 
   void launch(const Stage& stage) final {
+    if (company_.rehearses && (has_stopped_ |= writes_argument(stage))) return;
     if (!kernels_) choose_back_end();
+    if (company_.queue && !stage.defers) company_.queue->flush();
     const int total = count(stage.operands);
     c10::SmallVector<Operand, 12> operands;
     c10::SmallVector<const Tensor*, 12> tensors(total);
@@ -91,7 +117,10 @@ class Runner : public Call {
       if (!stage.reads_strides) return find_innermost(stage, tensors.data(), found);
       found = {};
     };
-    const auto ask = [&](const std::string& what) { ask_python(binding_, back_end_ + what); };
+    const auto ask = [&](const std::string& what) {
+      const auto errand = [&] { ask_python(binding_, back_end_ + what); };
+      company_.crew ? company_.crew->on_caller(errand) : errand();
+    };
     if (count(stage.blockings) && runs_on_cpu() && instance_settings.enabled) {
       Innermost lanes;
       if (lay_out_blocked(stage, tensors.data(), table, launch, lanes)) {
@@ -113,7 +142,7 @@ class Runner : public Call {
     }
     kernels_->choose(stage.number, launch, innermost, ask)(launch);
     // The caching allocator hands freed GPU memory only to later work on the same stream.
-    if (!emulator_) scratch_.clear();
+    if (!emulator_ && !company_.queue) scratch_.clear();
   }
 
  protected:
@@ -122,6 +151,7 @@ class Runner : public Call {
   uint64_t writes_ = 0;
   // False in a backward, which computes on the elements of `any` tensors.
   bool moves_bits_ = true;
+  const Company company_;
 
  private:
   // What the kernels of one launch may ask for.
@@ -194,7 +224,11 @@ class Runner : public Call {
       });
     }
 
-    int threads() override { return at::get_num_threads(); }
+    int threads() override { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+    void defer(const Deferred& own) override {
+      call_.company_.queue ? call_.company_.queue->add(own) : Host::defer(own);
+    }
 
     bool declined = false;
 
@@ -223,6 +257,13 @@ class Runner : public Call {
     }
   }
 
+  bool writes_argument(const Stage& stage) const {
+    return std::any_of(stage.operands.begin(), stage.operands.end(), [&](const Use& use) {
+      const bool writes = use.access == Access::Write || use.access == Access::Scatter;
+      return writes && number_of(*use.tensor) < count(op.arguments);
+    });
+  }
+
   void choose_back_end() {
     Registration& own = *binding_.registration;
     if (device_.is_cuda()) {
@@ -235,7 +276,8 @@ class Runner : public Call {
     } else {
       if (!own.emulated.general) ask_python(binding_, "emulator");
       kernels_ = &own.emulated, back_end_ = "emulator";
-      own.emulator->begin(op.label);
+      if (!company_.queue || !std::exchange(company_.queue->emulator, own.emulator))
+        own.emulator->begin(op.label);
       emulator_ = own.emulator;
       for (int n = 0; n < op.temporary(0); ++n) announce(n);
     }
@@ -308,6 +350,7 @@ class Runner : public Call {
   void* stream_ = nullptr;
   const emulator::Api* emulator_ = nullptr;
   std::vector<at::Tensor> scratch_;
+  bool has_stopped_ = false;
 };
 
 }  // namespace opmill::host

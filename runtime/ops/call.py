@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from runtime.ops.sizes import is_float
+
 from .description import Op, Path
 from .sizes import (
     DOTS,
@@ -177,7 +179,7 @@ class Call:
     def promote(self, floats: Sequence[Given], params: Sequence[Given]) -> None:
         """As torch.result_type: tensors without dimensions count only among themselves."""
         for tensors in (params, floats):
-            given = [tensor for tensor in tensors if tensor.present]
+            given = [t for t in tensors if t.present and is_float(t.dtype)]
             counted = [tensor for tensor in given if tensor.rank] or given
             dtypes = [tensor.dtype for tensor in counted]
             if dtypes and all([dtype == dtypes[0] for dtype in dtypes]):
@@ -275,7 +277,8 @@ class Call:
     def dtype(self, name: str) -> torch.dtype:
         """The dtype of a class, or of `@argument`."""
         if name.startswith("@"):
-            return self.dtypes.get(name[1:], self.float_dtype)
+            picked = self.scalars.get(name[1:]) or self.float_dtype
+            return self.dtypes.get(name[1:], picked)
         if name == "acc":
             return self.acc_dtype
         return self.float_dtype if name == "float" else getattr(torch, name)

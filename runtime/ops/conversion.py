@@ -26,6 +26,8 @@ def stored(x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.to(dtype)
     if dtype.is_floating_point:
         if dtype.itemsize == 1:
+            # A format that holds only an exponent drops the sign.
+            x = x.abs() if dtype == torch.float8_e8m0fnu else x
             x = x.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
             x = _off_false_ties(x.detach()) if x.dtype == torch.float64 else x
         return x.to(dtype)
@@ -56,7 +58,11 @@ def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
     """`x` with the values that `dtype` would hold. Its gradient is not rounded."""
     if x.dtype == dtype:
         return x
+    return with_gradient_of(x, stored(x.detach(), dtype).to(x.dtype))
+
+
+def with_gradient_of(x: Tensor, near: Tensor) -> Tensor:
+    """The values of `near`, a rounding of `x`."""
     still = x.detach()
-    near = stored(still, dtype).to(x.dtype)
     moving = near - torch.where(x.isfinite(), still - x, 0)
-    return torch.where((near == still) | still.isnan(), x, moving)
+    return torch.where((near == still) | (still.isnan() & near.isnan()), x, moving)

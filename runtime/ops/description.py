@@ -69,6 +69,8 @@ class Argument(NamedTuple):
     default: Any = None
     # The 2 of `int[2]`: torch then takes one int too, and repeats it.
     list_size: int | None = None
+    # Whether the front takes a list of these.
+    listed: bool = False
 
 
 class Tie(NamedTuple):
@@ -105,7 +107,8 @@ class Op(NamedTuple):
     name: str
     namespace: str
     # By role: op; out and inplace, if asked for; and, if there is a gradient, forward,
-    # backward, reference and gradients. They leave the namespace out.
+    # backward, reference and gradients. They leave the namespace out. If the op has a front,
+    # those are its core's. The front's own start with `front_`, and `each` takes its lists.
     schemas: Mapping[str, str]
     arguments: tuple[Argument, ...]
     results: tuple[str, ...]
@@ -135,6 +138,30 @@ class Op(NamedTuple):
     has_backward: bool = False
     # For each `offsets[B -> L]`: the argument, and those two axes.
     jagged: tuple[tuple[str, str, str], ...] = ()
+
+    # The arguments and results that the front views as 4-bit floats.
+    packed: tuple[str, ...] = ()
+
+    @property
+    def public_arguments(self) -> tuple[Argument, ...]:
+        """Without those that the front adds."""
+        return tuple([a for a in self.arguments if a.name not in ("_seed", "_place")])
+
+    @property
+    def draws(self) -> bool:
+        return len(self.public_arguments) < len(self.arguments)
+
+    @property
+    def has_lists(self) -> bool:
+        return "each" in self.schemas
+
+    @property
+    def has_front(self) -> bool:
+        return "front_op" in self.schemas
+
+    def public_role(self, role: str) -> str:
+        """The role of the overload that users call."""
+        return f"front_{role}" if self.has_front else role
 
     def overload_name(self, role: str = "op") -> str:
         """As `softmax.out`."""

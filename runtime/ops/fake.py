@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import layout, variants
+from . import front, layout, variants
 from .call import Call, Declared, bind
 from .description import Op
 from .formulas import BackwardArguments, with_defaults
@@ -41,7 +41,12 @@ def fake_kernels(op: Op) -> dict[str, Callable[..., Any]]:
             ]
         )
 
+    def each(*args: Any, **kwargs: Any) -> Any:
+        values = with_defaults(op, args, kwargs)[: len(op.public_arguments) + op.draws]
+        return front.each(op, lambda *own: packed(results(own)), values)
+
     return {
+        "each": each,
         "op": public,
         "forward": forward,
         "backward": backward,

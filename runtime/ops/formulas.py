@@ -56,6 +56,17 @@ class BackwardArguments(NamedTuple):
 
 
 def run(op: Op, formula: Formula | None, *values: Any, widen: bool = False) -> Any:
+    # Torch repeats one int for an `int[2]`.
+    values = tuple(
+        [
+            (
+                [value] * argument.list_size
+                if argument.list_size and isinstance(value, int)
+                else value
+            )
+            for argument, value in zip(op.arguments, values)
+        ]
+    )
     call = bind(op, values)
     if formula is None:
         raise NotImplementedError(

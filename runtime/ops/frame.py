@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.dtypes import DTYPES, FAMILIES
+from runtime.dtypes import DTYPES, members
 
-from . import conversion, indexing, layout, scatters
+from . import conversion, indexing, layout, philox, scatters
 from .call import Call
 from .description import TensorType
 from .segments import Segments
@@ -52,8 +52,8 @@ class Frame:
         """An argument, in the dtype that formulas compute in. An absent one is 0."""
         type = self._types[name]
         if tensor is None:
-            kind = DTYPES[type.dtype].kind if type.dtype in DTYPES else None
-            return self.tensor(0, kind or FAMILIES[type.dtype] or "float")
+            dtypes = members(type.dtype)
+            return self.tensor(0, DTYPES[dtypes[-1]].kind if dtypes else "float")
         tensor = self._widened(tensor, type.dtype)
         tensor = self._lined_up(tensor, self.call.dimensions[name])
         for item in type.pattern:
@@ -135,6 +135,11 @@ class Frame:
         if dtype.is_floating_point and not self.lean:
             return conversion.rounded(value, dtype)
         return self._widened(conversion.stored(value, dtype), "")
+
+    def uniform(self, position: Tensor, seed: Tensor, stream: Any) -> Tensor:
+        if self.lean:
+            return torch.rand_like(position, dtype=self.dtype)
+        return philox.uniform(position, seed, stream).to(self.dtype)
 
     def arange(self, *axes: str) -> Tensor:
         places = self.call.places(axes)
@@ -264,7 +269,7 @@ class Frame:
 
     def _narrowed(self, value: Tensor, type: TensorType, dtype: torch.dtype) -> Tensor:
         """The elements of an `any` tensor stay in their carrier."""
-        source = self._types[type.dtype[1:]] if type.dtype[0] == "@" else type
+        source = self._types.get(type.dtype[1:], type) if type.dtype[0] == "@" else type
         if source.dtype == "any" and value.dtype == conversion.carrier(dtype):
             return value
         # A float8 result has no gradient.

@@ -78,6 +78,7 @@ class PackageFormat2:
         """Lets `torch.jit.script` compile callers of the module's functions."""
         for op in self.ops.values():
             for role in {"op", "inplace"}.intersection(op.schemas):
+                role = op.public_role(role)
                 function = self._variables[op.overload_name(role).replace(".", "_")]
                 packet = qualified_name(op, role).partition(".")[0]
                 torch_private.script_as(function, packet)
@@ -105,7 +106,9 @@ class PackageFormat2:
             self._registered[op.name] = undo.pop_all()
         owners.update(dict.fromkeys(names, (self, op.name)))
         for role in _public_roles(op):
-            self._variables[f"_{role}_{op.name}"] = registration.overload(op, role)
+            self._variables[f"_{role}_{op.name}"] = registration.overload(
+                op, op.public_role(role)
+            )
 
     def deactivate(self, name: str) -> None:
         """Takes an op out of torch. Calling its function brings it back."""
@@ -124,7 +127,7 @@ class PackageFormat2:
             (torch.compiler.disable(self.activate) if traced else self.activate)(
                 op.name
             )
-            return registration.overload(op, role)(*args, **kwargs)
+            return registration.overload(op, op.public_role(role))(*args, **kwargs)
 
         return revive
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch.library import Library
 
-from . import torch_private, variants
+from . import formulas, front, torch_private, variants
 from .composite import composite_kernels
 from .description import Op
 from .fake import fake_kernels
@@ -57,6 +58,8 @@ def _add_kernels(
         if role in fakes:
             fake = fakes[role]
             torch.library.register_fake(qualified_name(op, role), fake, lib=library)
+        if role == "each":
+            library.impl(name, _each_kernel(op), "CompositeExplicitAutograd")
         if role in PUBLIC_ROLES:
             library.impl(name, composites[role], "CompositeExplicitAutograd")
             library.impl(name, composites[role], _TRANSFORMS)
@@ -72,6 +75,24 @@ def _add_kernels(
             results = variants.through(op, overload(op))
             kernel = variants.copying_kernel(op, role, results)
             library.impl(name, kernel, "Functionalize")
+
+
+def _each_kernel(op: Op) -> Callable[..., Any]:
+    """For tensors that the host cannot run: it calls the core for each position."""
+
+    def core(*values: Any) -> Any:
+        return variants.packed(variants.through(op, overload(op))(values))
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        return front.each(
+            op,
+            core,
+            formulas.with_defaults(op, args, kwargs)[
+                : len(op.public_arguments) + op.draws
+            ],
+        )
+
+    return kernel
 
 
 def _define_snapshot() -> Library:
@@ -107,7 +128,16 @@ def _retire(op: Op) -> None:
 def _tags(op: Op, role: str) -> list[torch.Tag]:
     # A result's strides follow its argument's, so a compiler must not change those.
     names = ["pt2_compliant_tag", "needs_exact_strides"]
-    if op.selected and role in ("op", "forward", "out"):
+    if op.draws and role.startswith("front_"):
+        names.append("nondeterministic_seeded")
+    if op.selected and role in (
+        "op",
+        "forward",
+        "out",
+        "each",
+        "front_op",
+        "front_out",
+    ):
         names.append("dynamic_output_shape")
     if op.selected:
         # The backward too reads the count of chosen elements back from the device.
@@ -122,3 +152,11 @@ def _add_sharding(library: Library, op: Op) -> None:
         if role in (*PUBLIC_ROLES, "forward", "backward"):
             name, own = qualified_name(op, role), rule(op, role, overload(op))
             torch.library.register_torch_dispatch(name, DTensor, own, lib=library)
+    if op.has_lists:
+        kernel = _each_kernel(op)
+
+        def each(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+            return kernel(*args, **kwargs)
+
+        name = qualified_name(op, "each")
+        torch.library.register_torch_dispatch(name, DTensor, each, lib=library)

@@ -27,6 +27,8 @@ class _Operand(NamedTuple):
     value: Any
     dimensions: Sequence[Dimension] = ()
     written: bool = False
+    # That of an argument.
+    name: str = ""
 
 
 def rule(op: Op, role: str, public: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,6 +68,7 @@ def _arguments(call: Call, values: Sequence[Any], writes: bool) -> list[_Operand
             value,
             call.dimensions.get(each.name, ()),
             writes and each.written and (written is None or each.name in written),
+            each.name,
         )
         for each, value in zip(call.op.arguments, values)
     ]
@@ -141,6 +144,13 @@ class _Cut:
             raise RuntimeError(f"{call.op.name}: the arguments are on different meshes")
         # What would cost most to move decides.
         spread.sort(key=lambda each: (not each.written, -len(each.dimensions)))
+        if call.op.draws:
+            # The backward must cut as the forward did, to draw the same numbers.
+            order = {
+                a.name: (not a.written, n) for n, a in enumerate(call.op.arguments)
+            }
+            spread = [each for each in spread if each.name]
+            spread.sort(key=lambda each: order[each.name])
         self.places = [
             next(filter(None, (self._sharded(each, at) for each in spread)), None)
             for at in range(self.mesh.ndim)
@@ -183,6 +193,8 @@ class _Cut:
         value = operand.value
         if not isinstance(value, Tensor):
             return value
+        if operand.name == "_seed":
+            return self._own_seed(_local(value))
         placements = self.placements(operand.dimensions, value.shape)
         if not isinstance(value, DTensor):
             everywhere = self.placements([], [])
@@ -192,6 +204,16 @@ class _Cut:
         # Autograd would call `detach_` on the result, which torch 2.11's DTensor lacks.
         still: Any = value.detach()
         return still.redistribute(self.mesh, placements)
+
+    def _own_seed(self, seed: Tensor) -> Tensor:
+        """Replicas share the seed of the first, whatever they drew, and shards do not."""
+        shard = 0
+        for at, place in enumerate(self.places):
+            seed = torch_private.from_each_rank(seed.view(1), self.mesh, at)[0]
+            shard = shard * self.mesh.size(at) + (
+                self.mesh.get_local_rank(at) if place else 0
+            )
+        return seed ^ shard
 
     def run(self, function: Results) -> Sequence[Any]:
         moved = [self._moved(operand) for operand in self.operands]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from runtime.dtypes import FLOATS
+from runtime.dtypes import DTYPES, FLOATS
 
 from .symbolic import product, surely
 
@@ -184,3 +184,31 @@ def shown(value: Any) -> str:
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
     return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def is_among(dtype: torch.dtype | None, dtypes: Sequence[torch.dtype]) -> bool:
+    return dtype in dtypes
+
+
+def picked_dtype(dtype: Any) -> Any:
+    return dtype
+
+
+def is_storable(dtype: torch.dtype | None) -> bool:
+    return dtype is None or shown(dtype) in DTYPES
+
+
+def length_of(items: Sequence[Any] | None) -> int:
+    return len(items or ())
+
+
+def item_of(items: Sequence[Any] | None, place: int) -> Any:
+    return items[place] if items and -len(items) <= place < len(items) else 0
+
+
+def as_sizes(sizes: Sequence[Any]) -> Sizes:
+    return tuple(sizes)
+
+
+def is_shape(sizes: Sequence[Any]) -> list[Any]:
+    return [size >= 0 for size in sizes]

@@ -135,3 +135,12 @@ def replicates_implicitly() -> bool:
     from torch.distributed.tensor import DTensor
 
     return DTensor._op_dispatcher._allow_implicit_replication
+
+
+def from_each_rank(tensor: Tensor, mesh: Any, mesh_dim: int) -> Tensor:
+    """Along one dimension of the mesh, one after another."""
+    from torch.distributed import _functional_collectives as collectives
+
+    return collectives.wait_tensor(
+        collectives.all_gather_tensor(tensor, 0, (mesh, mesh_dim))
+    )

@@ -73,8 +73,7 @@ def call_op(subject: Subject, arguments: Arguments) -> Any:
     if subject.op.calling == "unboxed":
         return call_forward(subject, arguments)[: len(subject.op.results)]
     positional, keywords = subject.split(arguments)
-    subject.overload()
-    return getattr(subject.package, subject.name)(*positional, **keywords)
+    return subject.function()(*positional, **keywords)
 
 
 def call_forward(subject: Subject, arguments: Arguments) -> tuple[torch.Tensor, ...]:

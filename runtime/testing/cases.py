@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
+from runtime.dtypes import members
 from runtime.ops.sizes import DOTS
 
 from .layouts import LAYOUTS
-from .shapes import Case, free_axes, int_and_float, sums_of, ties_of
+from .shapes import STORED, Case, free_axes, int_and_float, sums_of, ties_of
 from .subject import Subject
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -90,6 +91,9 @@ def dtypes(subject: Subject) -> Iterator[Case]:
         if type.dtype in ("float", "param") and kinds.count(type.dtype) > 1:
             pairs = zip(FLOATS, (FLOATS[3], FLOATS[2], FLOATS[0]))
             mixes += [(dtype, {name: other}) for dtype, other in pairs]
+    for name, type in subject.tensors.items():
+        for member in members(type.dtype) if "|" in type.dtype else ():
+            mixes.append((torch.float32, {name: getattr(torch, member)}))
     if "index" in kinds:
         mixes += [(dtype, {"index": torch.int32}) for dtype in FLOATS]
     if "any" in kinds:
@@ -182,6 +186,7 @@ def scalars(subject: Subject) -> Iterator[Case]:
         values: Sequence[Any] = hints.values.get(name) or [
             *hints.literals.get(name, ()),
             *([False, True] if argument.type == "bool" else []),
+            *(STORED if argument.type == "ScalarType" else []),
             *([None] if argument.optional and not argument.tensor else []),
         ]
         if argument.type == "Scalar":

@@ -67,7 +67,7 @@ def _compare(
         return [_inputs(subject, use, batch, backend.device, trains) for use in uses]
 
     model, function = _Model(subject, uses), None
-    with _fresh_compiler(), torch.set_grad_enabled(trains):
+    with fresh_compiler(), torch.set_grad_enabled(trains):
         for batch in (0, -1):
             given = inputs(batch)
             if function is None:
@@ -81,7 +81,7 @@ def _compare(
 
 
 @contextmanager
-def _fresh_compiler() -> Iterator[None]:
+def fresh_compiler() -> Iterator[None]:
     """A graph from a cache would show nothing of how it compiles today."""
     from torch._dynamo import config as dynamo
     from torch._functorch import config as functorch
@@ -168,7 +168,7 @@ def _between_products(subject: Subject, use: _Use) -> Callable[[Inputs], list[Te
     tensors = {name for name, value in passed.items() if torch.is_tensor(value)}
     scalars = {name: value for name, value in passed.items() if name not in tensors}
     names, role, count = list(passed), use.role, len(subject.op.results)
-    function = getattr(subject.package, subject.name)
+    function = subject.function()
     if role == "inplace":
         function = subject.overload(role)
 

@@ -218,6 +218,10 @@ class Oracle:
 
     def _reference(self, arguments: Arguments) -> Any:
         found, dtypes = run_reference(self.subject, arguments), self._result_dtypes()
+        found = [
+            r.view(torch.uint8) if r.dtype == torch.float4_e2m1fn_x2 else r
+            for r in found
+        ]
         return [
             result.double() if is_computed(dtype) else stored(result, dtype)
             for result, dtype in zip(found, dtypes)

@@ -19,7 +19,7 @@ from .isolated import require_device_assertion
 from .layouts import copy_of
 from .outcome import same_bits
 from .samples import draw, moved, unchecked
-from .shapes import Case, candidates
+from .shapes import STORED, Case, candidates
 from .subject import Arguments, Subject, as_tuple
 from .trial import Trial, describe, trials
 
@@ -31,6 +31,8 @@ _WILD: dict[str, tuple[Any, ...]] = {
     "bool": (False, True),
     "str": ("", "no such choice"),
     "int[]": ([0, 0], [9]),
+    "float[]": ([], [0.0], [-1.0, 2.5, 1e9]),
+    "ScalarType": STORED,
 }
 _WILD |= {"SymInt": _WILD["int"], "Scalar": _WILD["int"] + _WILD["float"]}
 
@@ -186,12 +188,15 @@ def _wild_cases(subject: Subject) -> Iterator[Case]:
                 pool = [0, 1, 1, 2, 3, 7, 33, *(n for n in near if 0 <= n <= 2**17)]
                 sizes[axis] = chance.choice(pool)
         for argument in scalars:
-            pool = [*_WILD[argument.type], *([None] if argument.optional else [])]
+            pool = [
+                *_WILD.get(argument.type, ()),
+                *([None] if argument.optional else []),
+            ]
             for literal in hints.literals.get(argument.name, ()):
                 pool += (
                     [literal] if argument.type == "str" else [literal - 1, literal + 1]
                 )
-            if chance.random() < odds:
+            if chance.random() < odds and pool:
                 values[argument.name] = chance.choice(pool)
         if math.prod(size or 1 for size in sizes.values()) <= 2**20:
             yield Case(sizes, 30, scalars=values, variety="any", seed=seed)

@@ -215,6 +215,8 @@ def _distribution(
     if dtype == torch.bool:
         return Distribution("integers", 0, 2)
     limits = torch.iinfo(dtype)
+    if name == "_seed" or name in subject.op.packed:
+        return Distribution("integers", 0, limits.max + 1)
     low, high = max(limits.min, -100), 101
     if axes := subject.hints.indices.get(name):
         low, high = 0, min(call.size(axis) for axis in axes) if call else 1

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from runtime.dtypes import DTYPES, members
 from runtime.ops.call import Call
 from runtime.ops.description import Argument, Item, Tie
 from runtime.ops.sizes import DOTS
@@ -17,8 +18,18 @@ from runtime.ops.sizes import DOTS
 from .subject import Arguments, Subject
 
 Sizes = dict[str, tuple[int, ...]]
+STORED = tuple(getattr(torch, name) for name in DTYPES)
 _INTEGERS = (2, 3, 1, 4, 5, 8, 0, 16, 7, 32, 64, 100, 128, 256, 1000, -1, -2)
 _FLOATS = (0.5, 0.25, 0.75, 1.5, 2.0, 0.1, 0.9, 3.0, 1e-3, 10.0, 0.0, 1.0, -0.5, -2.0)
+
+
+# What an argument gets that no formula reads, if it cannot be None.
+_PLAIN_OPTIONS: dict[str, Callable[[], Any]] = {
+    "Generator": torch.Generator,
+    "Device": lambda: torch.device("cpu"),
+    "Layout": lambda: torch.strided,
+    "MemoryFormat": lambda: torch.preserve_format,
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,15 @@ def free_axes(subject: Subject) -> dict[str, str]:
 def ties_of(subject: Subject) -> list[Tie]:
     """A draw picks the number of segments, and their offsets follow."""
     bounds = {(outer, (f"{outer} + 1",)) for _, outer, _ in subject.op.jagged}
+    # It picks the bytes of 4-bit floats too, if no other tensor has the values' axis.
+    free = free_axes(subject)
+    bounds |= {
+        (axis, (axis[:-5],))
+        for axis in free
+        if axis.endswith(" // 2") and axis[:-5] not in free
+    }
+    fixed = {tie.axis for tie in subject.op.ties if not tie.needs}
+    bounds = {(axis, needs) for axis, needs in bounds if fixed.isdisjoint(needs)}
     return [tie for tie in subject.op.ties if (tie.axis, tie.needs) not in bounds]
 
 
@@ -152,6 +172,12 @@ class _Draw:
         for argument in self.op.arguments:
             name = argument.name
             found[name] = call.scalars.get(name)
+            if (
+                argument.type == "int[]"
+                and name in self.forms
+                and name not in self.case.scalars
+            ):
+                found[name] = list(sizes[name])
             if name in call.shapes:
                 shape = self.shape(argument, sizes)
                 dtype = self.dtype(argument)
@@ -187,6 +213,12 @@ class _Draw:
             return listed[0] if first else choose(listed)
         literals = self.hints.literals.get(name, ())
         free = self.case.variety == "any" or self.attempt >= 16
+        if argument.type in _PLAIN_OPTIONS:
+            return None if argument.optional else _PLAIN_OPTIONS[argument.type]()
+        if argument.type == "ScalarType":
+            if first:
+                return argument.default if argument.has_default else self.case.dtype
+            return choose([*STORED, *[None] * (4 * argument.optional)])
         if argument.type == "bool":
             usual = argument.default if argument.has_default else True
             return usual if first else choose((False, True))
@@ -203,13 +235,26 @@ class _Draw:
             return argument.default
         if literals and not self.is_usual and self.random.random() < 0.5:
             return choose(literals) + choose((0, 0, 1, -1))
-        if argument.type == "int[]":
-            return [1] * (argument.list_size or 1)
+        if argument.type.endswith("[]"):
+            return self.items(argument, first)
         floating = argument.type == "float" or (
             argument.type == "Scalar" and self.random.random() < 0.7
         )
         pool = _FLOATS if floating else _INTEGERS
         return pool[0] if first else choose(pool[: 5 + self.attempt // 2])
+
+    def items(self, argument: Argument, first: bool) -> list[Any]:
+        least = max(self.hints.literals.get(f"len({argument.name})", [1]))
+        count = argument.list_size or least + (
+            0 if first else self.random.choice((0, 0, 1, 2))
+        )
+        pools = {
+            "int[]": (1, *_INTEGERS[:4]),
+            "float[]": _FLOATS[:5],
+            "bool[]": (True, False),
+        }
+        pool = pools[argument.type]
+        return [pool[0] if first else self.random.choice(pool) for _ in range(count)]
 
     def dims(self, argument: Argument, rank: int, first: bool) -> Any:
         rank = max(rank, 1)
@@ -321,6 +366,11 @@ class _Draw:
         kind, asked = argument.tensor.dtype, self.case.dtypes
         if found := asked.get(argument.name) or asked.get(kind):
             return found
+        if "|" in kind:
+            choices = [getattr(torch, name) for name in members(kind)]
+            if self.case.dtype in choices and self.is_usual and not self.attempt:
+                return self.case.dtype
+            return self.random.choice(choices)
         if kind in ("float", "param", "any"):
             return self.case.dtype
         return torch.int64 if kind == "index" else getattr(torch, kind)

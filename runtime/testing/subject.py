@@ -6,7 +6,7 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -42,6 +42,21 @@ class Subject:
         """Another package in this process may have taken the op's name meanwhile."""
         self.package._package.activate(self.name)
         return registration.overload(self.op, role)
+
+    def function(self) -> Callable[..., Any]:
+        """The package's function. If that is a front, the core in the same form."""
+        overload = self.overload()
+        if not self.op.has_front:
+            return getattr(self.package, self.name)
+        into = self.overload("out") if "out" in self.op.schemas else None
+        names = [a.name for a in into._schema.arguments if a.is_out] if into else []
+
+        def with_out(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+            if into is None or out is None:
+                return overload(*args, **kwargs)
+            return into(*args, **kwargs, **dict(zip(names, as_tuple(out))))
+
+        return with_out if into else overload
 
     def bind(self, arguments: Mapping[str, Any]) -> Call:
         return bind(self.op, list(arguments.values()))

@@ -57,7 +57,7 @@ def _into_outs(
     positional, keywords = subject.split(arguments)
     keywords["out"] = tuple(outs) if len(outs) > 1 else outs[0]
     subject.overload("out")
-    returned = as_tuple(getattr(subject.package, subject.name)(*positional, **keywords))
+    returned = as_tuple(subject.function()(*positional, **keywords))
     for out, version, result in zip(outs, versions, returned):
         _require_written(out, version, result)
     return outs

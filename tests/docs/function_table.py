@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 PAGE = Path(__file__).parents[2] / "docs" / "formulas.md"
 
 
 def table():
     by_name = {}
-    for row in PRIMITIVES.values():
+    for row in MATH_ROWS.values():
         if not row.name.startswith("_"):
             by_name.setdefault(row.name, []).append(row)
     lines = ["| Function | Also called | Types |", "|---|---|---|"]

@@ -34,7 +34,7 @@ from codegen.ir.nodes import (
     TextIs,
     Where,
 )
-from runtime.ops import reductions, scans
+from runtime.ops import formats, philox, reductions, scans
 from runtime.ops.frame import Frame
 from runtime.ops.gradient_frame import GradientFrame
 from runtime.ops.indexing import with_rank
@@ -145,7 +145,13 @@ class Interpreter:
             case Apply():
                 row = node.primitive
                 text = row.torch.format(**{name: name for name in row.operands})
-                scope = {"torch": torch, "F": F, **dict(zip(row.operands, args))}
+                scope = {
+                    "torch": torch,
+                    "F": F,
+                    "formats": formats,
+                    "philox": philox,
+                    **dict(zip(row.operands, args)),
+                }
                 if row.divisor and node.kind == "int":
                     # Kernels do not trap, and a `check` reports the zeros that count.
                     divisor = scope[row.divisor]

@@ -8,7 +8,7 @@ import torch
 from oracle import Oracle
 from unbuilt import Unbuilt
 
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "math"))
 import primitive_samples as samples  # noqa: E402
@@ -22,7 +22,7 @@ _REDUCTIONS += [f"norm(a, D, p={p})" for p in (0.5, 1, 2, 3, "inf")]
 
 
 def _call(key):
-    row = PRIMITIVES[key]
+    row = MATH_ROWS[key]
     given = [f"{n}={x}" for n, x in zip(samples.tensor_operands(key), "abc")]
     constants = samples.NUMBERS.get(key, {}) | dict(row.fixed)
     given += [
@@ -33,7 +33,7 @@ def _call(key):
 
 _CALLS = dict(
     _call(key)
-    for key, row in PRIMITIVES.items()
+    for key, row in MATH_ROWS.items()
     if row.typing.name in ("FLOAT", "NUMERIC", "ORDERED") and not key.startswith("_")
     # Torch refuses to differentiate the first two, and may round the last only once.
     and key not in ("floor_divide", "heaviside", "addcmul")

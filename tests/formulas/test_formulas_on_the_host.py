@@ -5,18 +5,18 @@ import torch
 from unbuilt import Unbuilt
 
 import codegen
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 DEFINED = [
     key
-    for key, row in PRIMITIVES.items()
+    for key, row in MATH_ROWS.items()
     if row.formula and not row.cpp and not key.startswith("_")
 ]
 
 
 @pytest.mark.parametrize("key", DEFINED)
 def test_a_function_that_is_a_formula_can_be_in_a_check_and_an_if(key):
-    row = PRIMITIVES[key]
+    row = MATH_ROWS[key]
     given = [f"{name}=s" for name in row.operands]
     given += [f"{name}={value!r}" for name, value in row.fixed.items()]
     call = f"{row.name}({', '.join(given)})"

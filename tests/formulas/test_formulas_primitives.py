@@ -10,14 +10,14 @@ import torch
 from formula_support import BACK_ENDS, TOLERANCES
 
 import codegen
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "math"))
 import primitive_samples as samples  # noqa: E402
 
 _ROWS_AN_OP = 8
 _CLASSES = {torch.float64: "float", torch.int64: "int64", torch.bool: "bool"}
-_PUBLIC = [key for key, row in PRIMITIVES.items() if not row.name.startswith("_")]
+_PUBLIC = [key for key, row in MATH_ROWS.items() if not row.name.startswith("_")]
 _WIDER = {
     # Torch's trigamma is good to ten digits only.
     ("the gradient of digamma's input", torch.float64): 1e-9,
@@ -42,7 +42,7 @@ _QUICK = ("rows_float_0", "rows_int64_0")
 
 
 def _call(key, dtype):
-    row = PRIMITIVES[key]
+    row = MATH_ROWS[key]
     given = [f"{name}={key}_{name}" for name in samples.tensor_operands(key)]
     constants = samples.numbers(key, dtype) | dict(row.fixed)
     given += [f"{name}={value!r}" for name, value in constants.items()]
@@ -73,7 +73,7 @@ def _operands(key, dtype, where):
     else:
         found = samples.edges(key, dtype, samples.KINKS * dtype.is_floating_point)
     tensors = {name: found[name] for name in samples.tensor_operands(key)}
-    divisor = PRIMITIVES[key].divisor or "other" * (key == "div_floor")
+    divisor = MATH_ROWS[key].divisor or "other" * (key == "div_floor")
     if divisor and dtype == torch.int64:
         # Torch itself traps on the least integer over -1.
         safe = (tensors[divisor] != 0) & (tensors["input"] != -(2**63))

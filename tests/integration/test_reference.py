@@ -21,7 +21,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from codegen.ir.primitive import Typing
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 from runtime.ops.call import bind
 from runtime.ops.conversion import stored
 from runtime.ops.formulas import with_defaults
@@ -287,7 +287,7 @@ def test_an_index_out_of_range_is_an_index_error(formulas, target):
 
 
 def test_every_primitive_takes_scalars_wherever_it_takes_tensors(tmp_path):
-    rows = [row for row in PRIMITIVES.values() if not row.name.startswith("_")]
+    rows = [row for row in MATH_ROWS.values() if not row.name.startswith("_")]
     entries, calls = [], []
     for row in rows:
         whole = row.typing in (Typing.BITWISE, Typing.INTEGER)

@@ -11,7 +11,7 @@ import torch
 from primitive_samples import dtypes
 
 from codegen.ir.primitive import Typing
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 HERE = Path(__file__).parent
 INCLUDE = HERE.parents[1] / "runtime" / "include"
@@ -30,7 +30,7 @@ KINDS = {
     torch.float64: "double",
 }
 CPP_ROWS = [
-    (key, dtype) for key, row in PRIMITIVES.items() if row.cpp for dtype in dtypes(key)
+    (key, dtype) for key, row in MATH_ROWS.items() if row.cpp for dtype in dtypes(key)
 ]
 
 
@@ -43,7 +43,7 @@ def can_run(isa):
 
 
 def result_dtype(key, dtype):
-    gives_bool = PRIMITIVES[key].typing in (Typing.COMPARE, Typing.PREDICATE)
+    gives_bool = MATH_ROWS[key].typing in (Typing.COMPARE, Typing.PREDICATE)
     return torch.bool if gives_bool else dtype
 
 
@@ -51,7 +51,7 @@ def rows_source(macro):
     """A call of `macro(name, result type, operand type, operand count, C++)` for each row."""
     lines = []
     for key, dtype in CPP_ROWS:
-        row = PRIMITIVES[key]
+        row = MATH_ROWS[key]
         cpp = (dtype == torch.int64 and row.cpp_int) or row.cpp
         body = cpp.format(**dict(zip(row.operands, "abc")))
         types = f"{KINDS[result_dtype(key, dtype)]}, {KINDS[dtype]}"

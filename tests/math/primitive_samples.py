@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from codegen.ir.primitive import Typing
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 INF, NAN = math.inf, math.nan
 
@@ -88,7 +88,7 @@ def numbers(key, dtype):
 
 def tensor_operands(key):
     return [
-        name for name in PRIMITIVES[key].operands if name not in NUMBERS.get(key, {})
+        name for name in MATH_ROWS[key].operands if name not in NUMBERS.get(key, {})
     ]
 
 
@@ -110,7 +110,7 @@ def dtypes(key):
         Typing.LOGICAL: [torch.bool],
         Typing.BITWISE: [torch.int64, torch.bool],
         Typing.INTEGER: [torch.int64],
-    }[PRIMITIVES[key].typing]
+    }[MATH_ROWS[key].typing]
 
 
 def _complete(key, operands):
@@ -161,7 +161,7 @@ def edges(key, dtype, values=None):
 
 def torch_function(key, operands):
     """Calls torch's function of the row's name, with the row's own parameter names."""
-    row = PRIMITIVES[key]
+    row = MATH_ROWS[key]
     if key in _PRIVATE:
         return _PRIVATE[key](**operands)
     function = next(

@@ -5,7 +5,7 @@ import torch
 from math_harness import CPP_ROWS, KINDS, assert_same, ulps
 from primitive_samples import anywhere, edges, torch_function, typical
 
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 FORMS = ("scalar", "vector")
 EXACT = """add sub mul neg div reciprocal floor ceil trunc round abs sign
@@ -29,7 +29,7 @@ def rows(wanted):
 
 
 def is_exact(key, dtype):
-    gives_bool = PRIMITIVES[key].typing.name in ("COMPARE", "PREDICATE")
+    gives_bool = MATH_ROWS[key].typing.name in ("COMPARE", "PREDICATE")
     return key in EXACT or gives_bool or not dtype.is_floating_point
 
 
@@ -57,7 +57,7 @@ def trusted(key, operands):
         return trigamma(x.double()).to(x.dtype)
     if key in ("sinh", "cosh"):
         return torch_function(key, {"input": x.double()}).to(x.dtype)
-    if x.dtype == torch.int64 and PRIMITIVES[key].divisor:
+    if x.dtype == torch.int64 and MATH_ROWS[key].divisor:
         (y,) = others
         safe = torch_function(
             key, {"input": x, "other": y.where((y != 0) & (y != -1), 1)}
@@ -125,7 +125,7 @@ def test_float32_is_within_two_ulps_or_twice_torchs_error(harness, key, dtype):
 )
 def test_a_few_ulps_are_caught_where_an_allowance_applies(key, where, error):
     def rounded(form, *operands):
-        named = dict(zip(PRIMITIVES[key].operands, operands))
+        named = dict(zip(MATH_ROWS[key].operands, operands))
         return exact_value(key, named).float()
 
     def planted(form, *operands):
@@ -162,7 +162,7 @@ def test_polynomials_keep_their_bounds_and_the_sign_of_zero(harness, key):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "key", [key for key in BOUNDS if len(PRIMITIVES[key].operands) == 1]
+    "key", [key for key in BOUNDS if len(MATH_ROWS[key].operands) == 1]
 )
 def test_polynomials_keep_their_bounds_in_a_dense_sweep(harness, key):
     """Every number from 1/16 to 16, where the polynomials meet, and one in 251 of the rest."""

@@ -21,11 +21,11 @@ from primitive_samples import (
 )
 
 from codegen.ir.primitive import Typing
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import MATH_ROWS
 
 DIFFERENTIABLE = [
     key
-    for key, row in PRIMITIVES.items()
+    for key, row in MATH_ROWS.items()
     if row.typing in (Typing.FLOAT, Typing.NUMERIC, Typing.ORDERED)
     # Torch gives the first no derivative, and the second is itself one.
     and key not in ("heaviside", "_trigamma")
@@ -39,7 +39,7 @@ def tensor(x):
 def evaluate(text, names):
     functions = {
         row.name: lambda *operands, key=key: apply(key, operands)
-        for key, row in PRIMITIVES.items()
+        for key, row in MATH_ROWS.items()
         if key == row.name
     }
     functions["where"] = lambda c, a, b: torch.where(c, tensor(a), tensor(b))
@@ -53,32 +53,32 @@ class ByTheTable(torch.autograd.Function):
 
     @staticmethod
     def forward(context, key, *operands):
-        names = dict(zip(PRIMITIVES[key].operands, operands, strict=True))
-        formula = PRIMITIVES[key].formula
+        names = dict(zip(MATH_ROWS[key].operands, operands, strict=True))
+        formula = MATH_ROWS[key].formula
         result = evaluate(formula, names) if formula else torch_function(key, names)
         context.key, context.names = key, {**names, "result": result.clone()}
         return result
 
     @staticmethod
     def backward(context, grad):
-        row, names = PRIMITIVES[context.key], {**context.names, "grad": grad}
+        row, names = MATH_ROWS[context.key], {**context.names, "grad": grad}
         texts = [row.derivatives.get(name) for name in row.operands]
         return None, *[evaluate(text, names) if text else None for text in texts]
 
 
 def apply(key, operands):
-    row, operands = PRIMITIVES[key], [tensor(x) for x in operands]
+    row, operands = MATH_ROWS[key], [tensor(x) for x in operands]
     if row.formula and not row.derivatives:
         return evaluate(row.formula, dict(zip(row.operands, operands, strict=True)))
     return ByTheTable.apply(key, *operands)
 
 
 def by_the_table(key, operands):
-    return apply(key, [operands[name] for name in PRIMITIVES[key].operands])
+    return apply(key, [operands[name] for name in MATH_ROWS[key].operands])
 
 
 def by_spelling(key, operands):
-    text = PRIMITIVES[key].torch.format(**{name: name for name in operands})
+    text = MATH_ROWS[key].torch.format(**{name: name for name in operands})
     return with_true_slope(key, eval(text, {"torch": torch, "F": F, **operands}))
 
 
@@ -106,26 +106,26 @@ def oracle_for_gradients(key, operands):
     return torch_function(key, operands)
 
 
-@pytest.mark.parametrize("key", PRIMITIVES)
+@pytest.mark.parametrize("key", MATH_ROWS)
 def test_a_row_is_well_formed(key):
-    row = PRIMITIVES[key]
+    row = MATH_ROWS[key]
     assert bool(row.cpp) != bool(row.formula)
     assert {*row.derivatives, row.divisor} <= {*row.operands, None}
     for text in (row.cpp, row.cpp_int, row.torch):
         fields = {field for _, field, _, _ in string.Formatter().parse(text or "")}
         assert fields <= {*row.operands, None}
-    twins = [other for other in PRIMITIVES.values() if other.name == row.name]
+    twins = [other for other in MATH_ROWS.values() if other.name == row.name]
     forms = [(other.fixed, other.operands) for other in twins]
     assert forms.count((row.fixed, row.operands)) == 1
 
 
 def test_aliases_are_torchs_own():
-    for row in PRIMITIVES.values():
+    for row in MATH_ROWS.values():
         for alias in row.aliases:
             assert hasattr(torch, alias) or hasattr(torch.special, alias)
 
 
-@pytest.mark.parametrize("key", PRIMITIVES)
+@pytest.mark.parametrize("key", MATH_ROWS)
 def test_the_torch_spelling_is_torchs_function(key):
     dtype = torch.float64 if torch.float64 in dtypes(key) else dtypes(key)[0]
     for operands in (typical(key, dtype, 256), edges(key, dtype)):
@@ -134,7 +134,7 @@ def test_the_torch_spelling_is_torchs_function(key):
         )
 
 
-@pytest.mark.parametrize("key", [key for key, row in PRIMITIVES.items() if row.formula])
+@pytest.mark.parametrize("key", [key for key, row in MATH_ROWS.items() if row.formula])
 def test_a_formula_gives_torchs_values(key):
     for operands in (typical(key, torch.float64, 256), edges(key, torch.float64)):
         assert_close(
@@ -170,8 +170,8 @@ def test_gradients_are_autograds_at_ties_and_bounds_too(key):
 
 def test_a_slope_that_is_right_only_in_float32_is_caught(monkeypatch):
     formula = f"relu6(input + 3) * {torch.tensor(1 / 6).item()}"
-    planted = replace(PRIMITIVES["hardsigmoid"], formula=formula)
-    monkeypatch.setitem(PRIMITIVES, "hardsigmoid", planted)
+    planted = replace(MATH_ROWS["hardsigmoid"], formula=formula)
+    monkeypatch.setitem(MATH_ROWS, "hardsigmoid", planted)
     with pytest.raises(AssertionError):
         test_gradients_are_autograds_at_ties_and_bounds_too("hardsigmoid")
 

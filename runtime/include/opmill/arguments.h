@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "opmill/call.h"
+#include "opmill/torch_dtypes.h"
 
 namespace opmill::host {
 
@@ -28,6 +29,25 @@ inline int64_t plain(const c10::SymInt& value) {
 }
 inline program::Text plain(std::string_view text) { return {text.data(), text.size()}; }
 inline program::Sizes plain(at::IntArrayRef list) { return {list.data(), int(list.size())}; }
+
+inline program::Reals plain(at::ArrayRef<double> list) { return {list.data(), int(list.size())}; }
+inline Dtype plain(at::ScalarType type) { return from_torch(type); }
+inline program::Option plain(const at::Generator&) { return {}; }
+inline program::Option plain(at::Device) { return {}; }
+inline program::Option plain(at::Layout) { return {}; }
+inline program::Option plain(at::MemoryFormat) { return {}; }
+
+template <class Bools>
+program::Flags flags_of(const Bools& list) {
+  program::Flags flags = {0, int(list.size())};
+  for (int n = 0; n < std::min(flags.count, 64); ++n) flags.bits |= uint64_t(bool(list[n])) << n;
+  return flags;
+}
+inline program::Flags plain(const c10::List<bool>& list) { return flags_of(list); }
+template <size_t kSize>
+program::Flags plain(const std::array<bool, kSize>& list) {
+  return flags_of(list);
+}
 
 inline program::Number plain(const at::Scalar& value) {
   if (value.isComplex()) return {.is_complex = true};
@@ -62,6 +82,15 @@ class Boxed {
       return plain(value_.toScalar());
     } else if constexpr (std::is_same_v<T, program::Text>) {
       return plain(std::string_view(value_.toStringRef()));
+    } else if constexpr (std::is_same_v<T, Dtype>) {
+      return plain(value_.toScalarType());
+    } else if constexpr (std::is_same_v<T, program::Option>) {
+      return {};
+    } else if constexpr (std::is_same_v<T, program::Flags>) {
+      return plain(value_.toBoolList());
+    } else if constexpr (std::is_same_v<T, program::Reals>) {
+      reals_ = value_.toDoubleVector();
+      return plain(at::ArrayRef<double>(reals_));
     } else {
       list_ = value_.toDimVector();
       return plain(at::IntArrayRef(list_));
@@ -76,10 +105,15 @@ class Boxed {
  private:
   const c10::IValue& value_;
   at::DimVector list_;
+  std::vector<double> reals_;
 };
 
 inline at::OptionalIntArrayRef optional_list(const std::optional<std::vector<int64_t>>& list) {
   return list ? at::OptionalIntArrayRef(*list) : std::nullopt;
+}
+
+inline std::optional<at::ArrayRef<double>> optional_list(const std::optional<std::vector<double>>& list) {
+  return list ? std::optional<at::ArrayRef<double>>(*list) : std::nullopt;
 }
 
 inline int64_t concrete(const c10::SymInt& value) { return value.expect_int(); }

@@ -47,6 +47,12 @@ enum class Kernel {
   ForwardVersion,
   Backward,
   BackwardAutograd,
+  Front,
+  FrontOut,
+  FrontInPlace,
+  Each,
+  EachAutograd,
+  EachVersion,
 };
 
 // As torch::Library, but none of its templates is compiled for each line.

@@ -62,6 +62,9 @@ struct Text {
   size_t size = 0;
 };
 
+// A `Generator`, or an argument that places the results. The front heeds those.
+struct Option {};
+
 // What fills one `{}` of a message.
 struct Shown {
   enum class Form : uint8_t { None, Bool, Int, Real, Text, Sizes, Dtype };
@@ -163,6 +166,8 @@ struct Stage {
   // See opmill/routine.h.
   bool is_routine = false;
   bool by_segments = false;
+  // Whether its CUDA launches can wait for those of other positions: see opmill/cuda/members.h.
+  bool defers = false;
   List<Use> operands = {};
   List<Uniform> uniforms = {};
   List<Site> sites = {};

@@ -51,6 +51,8 @@ OPMILL_INLINE T round_to(T x, Dtype dtype) {
       return widen(narrow<Float8E4M3>(x));
     case Dtype::Float8E5M2:
       return widen(narrow<Float8E5M2>(x));
+    case Dtype::Float8E8M0:
+      return widen(narrow<Float8E8M0>(x));
     case Dtype::Float16:
       return widen(narrow<Half>(x));
     case Dtype::BFloat16:
@@ -160,6 +162,8 @@ OPMILL_INLINE V load_as(const void* address, Dtype dtype) {
       return convert<V>(widen(Float8E4M3{read<uint8_t>(address)}));
     case Dtype::Float8E5M2:
       return convert<V>(widen(Float8E5M2{read<uint8_t>(address)}));
+    case Dtype::Float8E8M0:
+      return convert<V>(widen(Float8E8M0{read<uint8_t>(address)}));
     case Dtype::Float16:
       return convert<V>(widen(Half{read<uint16_t>(address)}));
     case Dtype::BFloat16:
@@ -205,6 +209,8 @@ OPMILL_INLINE void store_as(void* address, Dtype dtype, V x) {
       return write(address, narrow<Float8E4M3>(x).bits);
     case Dtype::Float8E5M2:
       return write(address, narrow<Float8E5M2>(x).bits);
+    case Dtype::Float8E8M0:
+      return write(address, narrow<Float8E8M0>(x).bits);
     case Dtype::Float16:
       return write(address, narrow<Half>(x).bits);
     case Dtype::BFloat16:

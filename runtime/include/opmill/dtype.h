@@ -27,6 +27,7 @@ enum class Dtype : uint8_t {
   UInt32,
   Float8E4M3,
   Float8E5M2,
+  Float8E8M0,
   Float16,
   BFloat16,
   Float32,

@@ -52,6 +52,15 @@ struct Operand {
   int64_t index_stride[kMaxIndexed];
 };
 
+// A CUDA launch for one position of an op's lists. Those with the same `common` bytes can be one.
+struct Deferred {
+  void (*launch)(const void* common, const void* const* members, int count);
+  const void* common;
+  size_t common_bytes;
+  const void* member;
+  size_t member_bytes;
+};
+
 // What a kernel may ask of the host that launched it.
 class Host {
  public:
@@ -72,6 +81,8 @@ class Host {
   // Runs work(context, part) for each part in [0, parts) on torch's threads.
   virtual void parallel(int64_t parts, void (*work)(void*, int64_t), void* context) = 0;
   virtual int threads() = 0;
+  // The host copies it, if it does not launch it at once.
+  virtual void defer(const Deferred& own) { own.launch(own.common, &own.member, 1); }
 
  protected:
   ~Host() = default;

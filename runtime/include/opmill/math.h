@@ -3,11 +3,13 @@
 #pragma once
 
 #include "opmill/math/vector_basic.h"
+#include "opmill/math/vector_bits.h"
 #include "opmill/math/vector_convert.h"
 #include "opmill/math/vector_exp.h"
 #include "opmill/math/vector_int32.h"
 #include "opmill/math/vector_lanewise.h"
 #include "opmill/math/vector_log.h"
+#include "opmill/math/vector_philox.h"
 #include "opmill/math/vector_trig.h"
 #include "opmill/scalar.h"
 #include "opmill/vec.h"

@@ -29,6 +29,19 @@ struct Path {
   bool overwrites_safely = false;
 };
 
+// What the front of an op does: see runtime/host/front.h. These are sets of arguments.
+struct Front {
+  uint64_t lists = 0;
+  uint64_t packed = 0;
+  uint64_t generators = 0;
+  uint64_t devices = 0;
+  uint64_t layouts = 0;
+  uint64_t formats = 0;
+  uint64_t packed_results = 0;
+  // Whether the arguments end with a seed, and with lists a position after it.
+  bool draws = false;
+};
+
 struct Op {
   // The name in messages.
   const char* label;
@@ -48,6 +61,9 @@ struct Op {
   // Whether it computes in float64 whatever its arguments' dtypes.
   bool wide = false;
   bool hand_written_only = false;
+  Front front = {};
+  // For an op with lists: whether a tensor's values can make a call fail.
+  bool can_fault = false;
   List<Path> paths = {};
 
   int result(int place) const { return count(arguments) + place; }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "opmill/convert.h"
+#include "opmill/math/bits.h"
 #include "opmill/math/composite.h"
+#include "opmill/math/philox.h"
 #include "opmill/math/scalar_float.h"
 #include "opmill/math/scalar_integer.h"
 #include "opmill/math/scalar_special.h"

@@ -156,4 +156,61 @@ constexpr bool is_float(Dtype dtype) { return dtype >= Dtype::Float16 && dtype <
 constexpr bool is_index(Dtype dtype) { return dtype == Dtype::Int32 || dtype == Dtype::Int64; }
 constexpr bool is_quantized(Dtype dtype) { return int(dtype) >= kQuantizedDtypes; }
 
+inline bool is_among(Dtype dtype, List<Dtype> dtypes) {
+  for (const Dtype each : dtypes) {
+    if (each == dtype) return true;
+  }
+  return false;
+}
+
+// Of a `ScalarType` argument.
+constexpr Dtype picked_dtype(Dtype dtype) { return dtype; }
+constexpr Dtype picked_dtype(Maybe<Dtype> dtype) { return dtype.value; }
+template <class Given>
+constexpr bool is_storable(Given dtype) {
+  return int(picked_dtype(dtype)) < kOtherDtypes;
+}
+
+// A `float[]`, and the first 64 items of a `bool[]`.
+struct Reals {
+  const double* data = nullptr;
+  int count = 0;
+};
+struct Flags {
+  uint64_t bits = 0;
+  int count = 0;
+};
+
+inline int64_t item_at(Sizes list, int place) { return list.data[place]; }
+inline double item_at(Reals list, int place) { return list.data[place]; }
+inline bool item_at(Flags list, int place) { return place < 64 && (list.bits >> place & 1); }
+
+template <class Items>
+int64_t length_of(const Items& list) {
+  return list.count;
+}
+template <class Items>
+int64_t length_of(const Maybe<Items>& list) {
+  return list.value.count;
+}
+
+// A place below 0 counts from the end. Past either end an item is 0.
+template <class Items>
+auto item_of(const Items& list, int place) {
+  const int at = place < 0 ? list.count + place : place;
+  return at >= 0 && at < list.count ? item_at(list, at) : decltype(item_at(list, at))();
+}
+template <class Items>
+auto item_of(const Maybe<Items>& list, int place) {
+  return item_of(list.value, place);
+}
+
+inline Sizes as_sizes(Sizes sizes) { return sizes; }
+inline bool is_shape(Sizes sizes) {
+  for (const int64_t size : sizes) {
+    if (size < 0) return false;
+  }
+  return true;
+}
+
 }  // namespace opmill::program

@@ -32,6 +32,8 @@ struct Schedule {
   bool reverse = false;
   bool spreads = false;
   bool over_parts = false;
+  // Whether one launch serves many positions of an op's lists: see members.h.
+  bool listed = false;
 };
 
 // A specialised instance has a kernel for each way in which a call's elements can move.

@@ -33,6 +33,7 @@ OPMILL_DEVICE V decode(Bits<item_size(kDtype)> bits) {
   else if constexpr (kDtype == Dtype::Int32) return int32_t(bits);
   else if constexpr (kDtype == Dtype::Float8E4M3) return widen(Float8E4M3{bits});
   else if constexpr (kDtype == Dtype::Float8E5M2) return widen(Float8E5M2{bits});
+  else if constexpr (kDtype == Dtype::Float8E8M0) return widen(Float8E8M0{bits});
   else if constexpr (kDtype == Dtype::Float16) return widen(Half{bits});
   else if constexpr (kDtype == Dtype::BFloat16) return widen(BFloat16{bits});
   else if constexpr (kDtype == Dtype::Float32) return bit_cast<float>(bits);
@@ -44,6 +45,7 @@ template <Dtype kDtype, class V>
 OPMILL_DEVICE Bits<item_size(kDtype)> encode(V x) {
   if constexpr (kDtype == Dtype::Float8E4M3) return narrow<Float8E4M3>(x).bits;
   else if constexpr (kDtype == Dtype::Float8E5M2) return narrow<Float8E5M2>(x).bits;
+  else if constexpr (kDtype == Dtype::Float8E8M0) return narrow<Float8E8M0>(x).bits;
   else if constexpr (kDtype == Dtype::Float16) return narrow<Half>(x).bits;
   else if constexpr (kDtype == Dtype::BFloat16) return narrow<BFloat16>(x).bits;
   else if constexpr (kDtype == Dtype::Float32) return bit_cast<uint32_t>(float(x));

@@ -111,7 +111,7 @@ OPMILL_HOST int64_t wanted_parts(const Grid& grid, const Launch& launch, const S
 // long one stays in their registers. Returns the number of parts, in a cluster or not.
 OPMILL_HOST int64_t try_cluster(Grid& grid, const Launch& launch, const Shape& shape, int64_t parts,
                                 const void* kernel) {
-  if (grid.threads_per_row < kWarp) return parts;
+  if (grid.threads_per_row < kWarp || shape.listed) return parts;
   if (parts > kLargestCluster && launch.length > tuning::kLongestInCluster) return parts;
   const int64_t holding = shape.holds ? ceil_div(grid.packs, shape.unroll) : 0;
   if ((parts == 1 && holding <= tuning::kThreads) || !has_clusters(kernel)) return parts;
@@ -144,7 +144,11 @@ OPMILL_HOST Grid plan_grid(const Launch& launch, const Shape& shape, const void*
     parts = wanted_parts(grid, launch, shape, tuning::kPacksAcross);
   } else {
     const bool reduces = shape.kind == StageKind::Reduce;
-    lie_along(grid, reduces ? folding_threads(grid, launch, shape) : usual_threads(grid, shape));
+    // Tensors of all sizes can share a launch if their blocks are alike.
+    const bool is_flat = shape.listed && launch.rows == 1 && !launch.independent_rows;
+    lie_along(grid, is_flat   ? smaller(shape.max_threads, tuning::kThreads)
+                    : reduces ? folding_threads(grid, launch, shape)
+                              : usual_threads(grid, shape));
     parts = wanted_parts(grid, launch, shape, shape.packs_per_thread);
     if (reduces) parts = try_cluster(grid, launch, shape, parts, kernel);
   }

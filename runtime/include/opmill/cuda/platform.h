@@ -38,6 +38,14 @@ class Error : public std::exception {
   char text_[256];
 };
 
+// A large parameter of a kernel. The emulator would copy a value for each thread.
+template <class T>
+#if defined(OPMILL_EMULATE)
+using Bulky = const T&;
+#else
+using Bulky = T;
+#endif
+
 }  // namespace opmill::cuda
 
 #if defined(OPMILL_EMULATE)

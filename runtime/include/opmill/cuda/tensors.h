@@ -32,7 +32,7 @@ class Offsets {
   using Index = typename Tile::Index;
 
   OPMILL_DEVICE explicit Offsets(const Tile& tile)
-      : grid_(tile.grid), operand_(tile.operands[kOperand]) {
+      : grid_(tile.grid), operand_(tile.operands[kOperand]), data_(tile.data_of(kOperand)) {
     const Index kept = Index(operand_.stride[slot_of(Side::Kept, 0)]);
     const Index looped = Index(operand_.stride[slot_of(Side::Looped, 0)]);
     step_ =
@@ -52,6 +52,7 @@ class Offsets {
 
   const Grid& grid_;
   const Operand& operand_;
+  char* const& data_;
 
  private:
   Index row_;
@@ -67,6 +68,9 @@ class Position : public Offsets<Tile, kOperand> {
 
   template <class Place>
   OPMILL_DEVICE int64_t operator()(const Place& at, int k) const {
+    // A whole pack starts at a multiple of its width. Knowing that, its elements share a draw.
+    if constexpr (Tile::kForm == Form::Packed && Offsets<Tile, kOperand>::kStride == Stride::One)
+      return int64_t(this->offset(at) / Place::kWidth * Place::kWidth | k);
     return int64_t(this->offset(at, k));
   }
 };
@@ -141,7 +145,7 @@ class Tensor : public Offsets<Tile, kOperand> {
   OPMILL_DEVICE V load_element(int64_t offset) const {
     if (!present()) return V(0);
     if constexpr (kGeneral) {
-      return load_any_dtype<V>(operand_.data, operand_.dtype, offset);
+      return load_any_dtype<V>(this->data_, operand_.dtype, offset);
     } else {
       return decode<V, kDtype>(data()[offset]);
     }
@@ -150,7 +154,7 @@ class Tensor : public Offsets<Tile, kOperand> {
   OPMILL_DEVICE void store_element(int64_t offset, V value) const {
     if (!present()) return;
     if constexpr (kGeneral) {
-      store_any_dtype(operand_.data, operand_.dtype, offset, value);
+      store_any_dtype(this->data_, operand_.dtype, offset, value);
     } else {
       data()[offset] = encode<kDtype>(value);
     }
@@ -177,7 +181,7 @@ class Tensor : public Offsets<Tile, kOperand> {
   }
 
  protected:
-  OPMILL_DEVICE Element* data() const { return reinterpret_cast<Element*>(operand_.data); }
+  OPMILL_DEVICE Element* data() const { return reinterpret_cast<Element*>(this->data_); }
 
   OPMILL_DEVICE Element load_bits(int64_t offset) const {
     if constexpr (kGeneral) {
@@ -211,7 +215,7 @@ class Interleaved : public Tensor<Tile, V, kFirst> {
   template <int kCount>
   using Loaded = Pack<V, Base::kDtype, kCount * kMembers>;
 
-  OPMILL_DEVICE explicit Interleaved(const Tile& tile) : Base(tile), operands_(tile.operands) {}
+  OPMILL_DEVICE explicit Interleaved(const Tile& tile) : Base(tile), second_(tile.data_of(first_of(kOthers...))) {}
 
   template <class Place>
   OPMILL_DEVICE Loaded<Place::kWidth> load(const Place& at) const {
@@ -240,12 +244,16 @@ class Interleaved : public Tensor<Tile, V, kFirst> {
   // The members are the same distance apart, whatever it is.
   template <class Place>
   OPMILL_DEVICE int64_t offset_of(const Place& at, int member) const {
-    constexpr int kNumbers[] = {kOthers...};
-    const int64_t bytes = operands_[kNumbers[0]].data - operands_[kFirst].data;
+    const int64_t bytes = second_ - this->data_;
     return int64_t(this->offset(at)) + member * (bytes / item_size(this->dtype()));
   }
 
-  const Operand* operands_;
+  template <class... Rest>
+  static OPMILL_DEVICE constexpr int first_of(int first, Rest...) {
+    return first;
+  }
+
+  char* const& second_;
 };
 
 }  // namespace opmill::cuda

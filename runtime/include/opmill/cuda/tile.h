@@ -194,7 +194,11 @@ class Tile {
   Index threads;
 
   OPMILL_DEVICE explicit Tile(const Arguments& arguments)
-      : grid(arguments.grid), operands(arguments.operands) {
+      : Tile(arguments.grid, arguments.operands, nullptr) {}
+
+  // A member of a list has its own `data` for each operand.
+  OPMILL_DEVICE Tile(const Grid& grid, const Operand* operands, char* const* data)
+      : grid(grid), operands(operands), data_(data) {
     Index block = Index(grid.first_block) + blockIdx.x;
     threads = kShortRow ? 1 : grid.threads_per_row;
     share.thread = threadIdx.x >> grid.thread_shift & (threads - 1);
@@ -216,6 +220,10 @@ class Tile {
     enter(share.row + Index(grid.blocks_per_part) * grid.rows_per_block);
     saved_words_ = 0;
     return share.row - place_in_block() < Index(grid.rows);
+  }
+
+  OPMILL_DEVICE char* const& data_of(int operand) const {
+    return kSchedule.listed ? data_[operand] : operands[operand].data;
   }
 
   OPMILL_DEVICE bool has_row() const { return share.has_row; }
@@ -339,6 +347,7 @@ class Tile {
     saved_words_ += kWordsOf<Total>;
   }
 
+  char* const* data_;
   Index part_end_;
   int saved_words_ = 0;
 };

@@ -17,6 +17,10 @@ struct Float8E4M3 {
 struct Float8E5M2 {
   uint8_t bits;
 };
+// A power of two, with no sign and no zero.
+struct Float8E8M0 {
+  uint8_t bits;
+};
 
 namespace math::detail {
 
@@ -133,6 +137,14 @@ OPMILL_INLINE BFloat16 from_float<BFloat16>(float x) {
 #endif
 }
 
+// As in torch, the sign is dropped and a tie goes up.
+template <>
+OPMILL_INLINE Float8E8M0 from_float<Float8E8M0>(float x) {
+  const uint32_t size = bit_cast<uint32_t>(x) & 0x7fffffff;
+  const uint32_t code = size <= 0x400000 ? 0 : (size + 0x400000) >> 23;
+  return {uint8_t(x != x ? 255 : code < 254 ? code : 254)};
+}
+
 #if OPMILL_DEVICE_ARCH >= 890
 template <>
 OPMILL_INLINE Float8E4M3 from_float<Float8E4M3>(float x) {
@@ -160,6 +172,10 @@ OPMILL_INLINE float widen(Float8E5M2 x) { return widen(Half{uint16_t(x.bits << 8
 OPMILL_INLINE float widen(Float8E4M3 x) {
   const int size = x.bits & 0x7f;
   return widen(Half{uint16_t((size == 0x7f ? 0x7e00 : size << 7) | (x.bits & 0x80) << 8)}) * 256;
+}
+OPMILL_INLINE float widen(Float8E8M0 x) {
+  const uint32_t is_end = x.bits == 0 || x.bits == 255;
+  return math::detail::bit_cast<float>(uint32_t(x.bits) << 23 | is_end << 22);
 }
 OPMILL_INLINE float widen(float x) { return x; }
 OPMILL_INLINE double widen(double x) { return x; }

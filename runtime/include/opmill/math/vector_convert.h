@@ -104,6 +104,8 @@ OPMILL_INLINE Vec<float> round_to(Vec<float> x, Dtype dtype) {
       return decode<Float8E4M3>(encode<Float8E4M3>(x));
     case Dtype::Float8E5M2:
       return decode<Float8E5M2>(encode<Float8E5M2>(x));
+    case Dtype::Float8E8M0:
+      return decode<Float8E8M0>(encode<Float8E8M0>(x));
     case Dtype::Float16:
       return Vec<float>(isa::from_half(isa::to_half(x.raw)));
     case Dtype::BFloat16:

@@ -12,6 +12,9 @@ template <class Storage>
 OPMILL_INLINE Vec<float> decode(isa::U32 code) {
   if constexpr (kSame<Storage, BFloat16>) {
     return Vec<float>(isa::F32(code << 16));
+  } else if constexpr (kSame<Storage, Float8E8M0>) {
+    // The least code is a subnormal float, and the largest NaN. Both set this bit.
+    return Vec<float>(isa::F32(code << 23 | (isa::U32(code - 1 >= 254) & 0x400000)));
   } else if constexpr (kSame<Storage, Float8E5M2>) {
     return Vec<float>(isa::from_half(isa::pack(code << 8)));
   } else {
@@ -30,6 +33,10 @@ OPMILL_INLINE isa::U32 encode(Vec<float> x) {
   if constexpr (kSame<Storage, BFloat16>) {
     return U32(
         isa::select((x == x).flags, F32(shift_rounding<16>(bits)), F32(splat<U32>(0x7fc0u))));
+  } else if constexpr (kSame<Storage, Float8E8M0>) {
+    const U32 size = U32(isa::at_most(splat<F32>(0x1p127f), F32(bits & 0x7fffffff)));
+    const U32 code = (size + 0x400000) >> 23 & U32(size > 0x400000);
+    return U32(isa::select((x == x).flags, F32(code), F32(splat<U32>(255u))));
   } else {
     using F = Format<Storage>;
     const F32 size = isa::at_most(F32(splat<U32>(F::kLimit)), F32(bits & 0x7fffffff));

@@ -182,4 +182,9 @@ OPMILL_INLINE F32 expand(F32 x, Flags flags) {
   return F32(spread & flags);
 }
 
+// The whole products of the even lanes.
+OPMILL_INLINE U64 multiply_even(U32 a, U32 b) {
+  return U64{uint64_t(a[0]) * b[0], uint64_t(a[2]) * b[2]};
+}
+
 }  // namespace opmill::isa

@@ -75,7 +75,7 @@ struct Vec<float> : math::Overloads {
   OPMILL_INLINE Vec(float x) : raw(isa::splat<isa::F32>(x)) {}
   OPMILL_INLINE explicit Vec(isa::F32 x) : raw(x) {}
 
-  // Storage is float, Half, BFloat16, Float8E4M3 or Float8E5M2. No address need be aligned.
+  // Storage is float, Half, BFloat16 or one of the Float8 types. No address need be aligned.
   template <class Storage>
   static OPMILL_INLINE Vec load(const Storage* from);
   template <class Storage>
