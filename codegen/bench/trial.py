@@ -115,8 +115,9 @@ def _as_leaf(tensor: Tensor) -> Tensor:
 
 
 def _comparable(tensor: Tensor) -> Tensor:
-    is_packed = tensor.dtype == torch.float4_e2m1fn_x2
-    return tensor.view(torch.uint8) if is_packed else tensor.detach()
+    """A peer may give these as bytes, since torch computes little on them."""
+    is_narrow = tensor.dtype in (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
+    return tensor.view(torch.uint8) if is_narrow else tensor.detach()
 
 
 def _by_name(name: str, value: Any) -> dict[str, Tensor]:

@@ -32,7 +32,9 @@ def of_tensor(evaluator: Evaluator, owner: ast.Name) -> DtypeValue:
 
 
 def read(evaluator: Evaluator, place: ast.expr) -> DtypeValue:
-    is_name = isinstance(place, ast.Name) and place.id not in evaluator.scope.variables
+    is_name = isinstance(place, ast.Name) and (
+        place.id in NAMES or place.id not in evaluator.scope.variables
+    )
     if is_name or isinstance(place, ast.Attribute) and place.attr != "dtype":
         found: object = (
             DtypeValue(w) if (w := evaluator.source.quote(place)) in NAMES else None

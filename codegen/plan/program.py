@@ -8,7 +8,16 @@ from functools import reduce
 
 from codegen.formula.op import Shapes
 from codegen.ir import build
-from codegen.ir.graph import NO_AXES, Axes, Names, Node, find, rewrite, walk
+from codegen.ir.graph import (
+    NO_AXES,
+    Axes,
+    Names,
+    Node,
+    find,
+    rewrite,
+    tensors_read,
+    walk,
+)
 from codegen.ir.kernel_nodes import free_counters
 from codegen.ir.nodes import Check, Const, IsSeparate, Tensor, TensorPart, cuts_of
 from codegen.ir.structural import Produced
@@ -174,8 +183,13 @@ class _Planner:
         checks = self._checks(every)
         joins = not any(group.needs for group in checks)
         before, tail = (groups[:-1], groups[-1:]) if joins else (groups, [])
+        read = tensors_read(roots_of(self.stores))
         for store in writes:
-            fitting = [g for g in tail if store.space == g.kept | g.looped]
+            # One of a row's own can join too, if no other row could still read the old value.
+            by_rows = store.target not in read and store.space
+            fitting = [
+                g for g in tail if store.space == g.kept | g.looped or by_rows == g.kept
+            ]
             group = self.grouping.place(store, fitting)
             if group not in tail:
                 tail.append(group)

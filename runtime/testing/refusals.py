@@ -74,7 +74,10 @@ def require_refusal(
     # With no tensor to dispatch on, torch may refuse the call before the op sees it.
     if tensors and not from_values and not str(error).startswith(str(expected)):
         raise AssertionError(f"{where}: a fake tensor gets {expected!r}") from error
-    for word in (subject.op.overload_name().partition(".")[0], *words):
+    for word in (
+        subject.op.overload_name(subject.op.public_role("op")).partition(".")[0],
+        *words,
+    ):
         if word not in str(error):
             raise AssertionError(f"{where}: the error lacks {word!r}") from error
     for name, tensor in tensors.items():

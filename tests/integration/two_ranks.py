@@ -118,6 +118,39 @@ def a_scan_is_sharded_only_across_its_axis(along, mesh):
         assert_close(gradient.full_tensor(), *torch.autograd.grad(x.cumsum(dim), x, x))
 
 
+def shards_draw_other_numbers_and_replicas_the_same(ops, mesh):
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    for seed in (0, dist.get_rank()):
+        torch.manual_seed(seed)
+        for placement in (Shard(0), Shard(1), Replicate()):
+            x = distribute_tensor(
+                torch.ones(2, 200), mesh, [placement]
+            ).requires_grad_()
+            y = ops.dropout(x)
+            own = [torch.empty_like(y.to_local()) for _ in range(2)]
+            dist.all_gather(own, y.to_local().detach())
+            assert y.placements == (placement,)
+            assert torch.equal(*own) == (placement == Replicate())
+            for other in (Shard(0), Replicate()):
+                grad = distribute_tensor(torch.ones(2, 200), mesh, [other])
+                (gradient,) = torch.autograd.grad(y, x, grad, retain_graph=True)
+                assert torch.equal(gradient.full_tensor(), y.full_tensor())
+
+
+def lists_of_shards_are_written(ops, mesh):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    torch.manual_seed(0)
+    lists = [[torch.rand(n, 3) for n in (4, 5)] for _ in range(4)]
+    shards = [
+        [distribute_tensor(t.clone(), mesh, [Shard(0)]) for t in each] for each in lists
+    ]
+    for given in (lists, shards):
+        ops.adamw(*given, torch.tensor(0.1), torch.tensor(2.0))
+    assert_close([[t.full_tensor() for t in each] for each in shards], lists)
+
+
 def variants_write_in_place(ops, mesh):
     from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -147,6 +180,9 @@ def main(rank, store, file=None):
         a_scan_is_sharded_only_across_its_axis(scans.along, mesh)
         sequences = codegen.load(ROOT / "examples" / "sequences.yaml")
         loops_and_sorts_see_their_whole_axis(sequences, mesh)
+        training = codegen.load(ROOT / "examples" / "training.yaml")
+        shards_draw_other_numbers_and_replicas_the_same(training, mesh)
+        lists_of_shards_are_written(training, mesh)
     dist.destroy_process_group()
 
 

@@ -95,3 +95,8 @@
   checks:
     - D >= 0
   compute: D * size(D) + sum(D, D) + arange(K) * strides[1]
+
+- func: corners::some_draws(Tensor x, int start, int R) -> Tensor
+  tensors: {x: "float[N]", result: "float[R]"}
+  compute: narrow(rand_like(x), N, start, R)
+  samples: {start: [0, 1], R: [1, 2]}
