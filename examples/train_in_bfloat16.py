@@ -33,7 +33,11 @@ class AdamW(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = torch.enable_grad()(closure)() if closure else None
         for group in self.param_groups:
-            params = [p for p in group["params"] if p.grad is not None]
+            params, grads = [], []
+            for p in group["params"]:
+                if (grad := p.grad) is not None:
+                    params.append(p)
+                    grads.append(grad)
             if not params:
                 continue
             moments = [self.state[p] or self._start(p) for p in params]
@@ -44,7 +48,7 @@ class AdamW(torch.optim.Optimizer):
             )
             ops.adamw(
                 params,
-                [p.grad for p in params],
+                grads,
                 [each["m"] for each in moments],
                 [each["v"] for each in moments],
                 lr,

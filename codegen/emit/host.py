@@ -20,7 +20,7 @@ from codegen.ir import build
 from codegen.ir.graph import Node
 from codegen.ir.nodes import Bits, DtypeOf, Fault, IsInteger, Present, Scalar, TextIs
 from codegen.plan.autocast import widened_results
-from codegen.plan.model import Plan, PlannedPath
+from codegen.plan.model import Plan, PlannedPath, Program, Stage
 from codegen.spec.model import OPTIONS
 from codegen.spec.signature import format_signature
 from runtime.dtypes import DTYPES
@@ -184,6 +184,7 @@ class _Path(NamedTuple):
     writes: str
     widened: str
     overwrites_safely: bool
+    repeats: bool
 
 
 def _path(plan: Plan, planned: PlannedPath) -> _Path:
@@ -200,7 +201,25 @@ def _path(plan: Plan, planned: PlannedPath) -> _Path:
         _mask(written_by(op, planned.path), arguments),
         _mask((name for name, widens in widened if widens), results),
         planned.forward.overwrites_safely,
+        op.public.signature.has_lists and _repeats(op, planned.forward),
     )
+
+
+def _repeats(op: Op, forward: Program) -> bool:
+    """Whether it allocates nothing, draws nothing and cannot fail."""
+    draws = any(
+        each.tensor == SEED for stage in forward.stages for each in stage.operands
+    )
+    return not (
+        op.result_names
+        or forward.temporaries
+        or draws
+        or any(map(_can_fault, forward.stages))
+    )
+
+
+def _can_fault(stage: Stage) -> bool:
+    return bool(check_sites(stage) or stage.routine)
 
 
 def _front(op: Op) -> dict[str, str]:
@@ -246,6 +265,6 @@ def host_files(plan: Plan) -> dict[str, str]:
         },
         paths=[_path(plan, planned) for planned in plan.paths],
         front=_front(op),
-        can_fault=any(check_sites(s) or s.routine for s in plan.cpu_stages),
+        can_fault=any(map(_can_fault, plan.cpu_stages)),
     )
     return {f"csrc/{op.name}.op.cpp": text}

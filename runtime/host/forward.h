@@ -102,7 +102,7 @@ class Forward final : public Runner {
       const at::Tensor* written = slots_[n].tensor;
       if (!written) continue;
       require_writable(*written, name(n));
-      for (int other = 0; other < count(op.arguments); ++other) {
+      for (int other = 0; !company_.lists && other < count(op.arguments); ++other) {
         const at::Tensor* tensor = slots_[other].tensor;
         if (other != n && tensor && overlaps(memory_of(*written), memory_of(*tensor))) {
           throw Refusal{name(n) + " is written, but shares memory with " + name(other)};

@@ -56,24 +56,18 @@ class Lists {
   void check() {
     if (length == 0) return;
     plan();
-    // The first task looks across the positions. Its error counts only if they are sound.
-    const int64_t tasks = works_.size();
-    std::exception_ptr shared_memory;
-    const auto all = [&](int64_t task) {
-      if (task > 0)
-        return run_positions(starts_[task - 1], starts_[task], {.rehearses = true, .crew = &crew_});
-      try {
-        require_separate_positions();
-      } catch (...) {
-        shared_memory = std::current_exception();
-      }
+    likes_.assign(length, false);
+    spans_.resize(op_.written ? length * std::popcount(op_.front.lists) : 0);
+    const auto rehearse = [&](int64_t task) {
+      survey(starts_[task], starts_[task + 1]);
+      run_positions(starts_[task], starts_[task + 1], {.rehearses = true, .crew = &crew_});
     };
-    if (on_cpu_ && tasks > 1) {
-      crew_.run(tasks + 1, all);
+    if (on_cpu_) {
+      crew_.run(works_.size(), rehearse);
     } else {
-      for (int64_t task = 0; task <= tasks; ++task) all(task);
+      for (size_t task = 0; task < works_.size(); ++task) rehearse(task);
     }
-    if (shared_memory) std::rethrow_exception(shared_memory);
+    if (op_.written) require_separate_writes();
   }
 
   // For each result, a tensor for each position.
@@ -97,6 +91,12 @@ class Lists {
 
  private:
   using Results = std::vector<std::vector<at::Tensor>>;
+
+  // The bytes between a tensor's first and last.
+  struct Span {
+    const char *first = nullptr, *last = nullptr;
+    int32_t argument, place;
+  };
 
   // What a position costs beside its elements, and what a thread takes at once, in elements.
   static constexpr int64_t kCallWork = 2000, kTaskWork = 1 << 16;
@@ -124,18 +124,48 @@ class Lists {
     starts_.push_back(length);
   }
 
+  static bool is_alike(const at::Tensor* a, const at::Tensor* b) {
+    return a && b && a->key_set() == b->key_set() && a->layout() == c10::kStrided && !a->is_nested() &&
+           a->dtype() == b->dtype() && a->device() == b->device() && a->sizes() == b->sizes() && a->strides() == b->strides();
+  }
+
+  Span span_of(int argument, int64_t place) const {
+    const at::Tensor* tensor = tensor_in(at(argument, place));
+    if (!tensor || tensor->layout() != c10::kStrided || tensor->is_nested() || tensor->numel() == 0) return {};
+    const Memory memory = memory_of(*tensor);
+    return {memory.data, memory.last_byte(), argument, int32_t(place)};
+  }
+
+  void survey(int64_t first, int64_t last) {
+    for (int64_t place = first; place < last; ++place) {
+      bool like = place > first;
+      int64_t row = 0;
+      for (uint64_t rest = op_.front.lists; rest; rest &= rest - 1, row += length) {
+        const Arguments items = items_[lowest(rest)];
+        like = like && is_alike(tensor_in(items[place]), tensor_in(items[place - 1]));
+        if (op_.written) spans_[row + place] = span_of(lowest(rest), place);
+      }
+      likes_[place] = like;
+    }
+  }
+
   void run_positions(int64_t first, int64_t last, Company company, Results* results = nullptr) const {
     Stack scalars = arguments_at(first);
     Pointers tensors = tensors_in(scalars);
     const auto program = [&](program::Call& call) { binding_.wrappers.program(call, scalars); };
     const Invocation invocation = {tensors, program};
-    for (int64_t place = first; place < last; ++place) {
+    company.lists = items_.data();
+    for (int64_t place = first, unlike = first; place < last; ++place) {
       for (uint64_t rest = op_.front.lists; rest; rest &= rest - 1)
         tensors[lowest(rest)] = tensor_in(items_[lowest(rest)][place]);
       if (op_.front.draws) scalars.back() = place;
+      for (unlike = std::max(unlike, place + 1); unlike < last && likes_[unlike];) ++unlike;
+      company.place = place, company.likes = company.crew ? unlike - place - 1 : 0;
       try {
-        Tensors made = Forward(binding_, invocation, {}, company).run();
+        Forward forward(binding_, invocation, {}, company);
+        Tensors made = forward.run();
         for (size_t n = 0; results && n < made.size(); ++n) (*results)[n][place] = std::move(made[n]);
+        place += forward.likes_served();
       } catch (const Refusal& refusal) {
         throw at_position(place, refusal);
       }
@@ -164,42 +194,37 @@ class Lists {
     });
   }
 
-  // Each position has checked its own tensors against each other.
-  void require_separate_positions() const {
-    struct Span {
-      const char *first, *last;
-      const at::Tensor* tensor;
-      int32_t argument;
-      int32_t place;
-    };
-    if (!(op_.written & op_.front.lists)) return;
-    std::vector<Span> spans;
-    spans.reserve(length * std::popcount(op_.front.lists));
-    each_tensor(op_.front.lists, [&](const at::Tensor& tensor, int argument, int64_t place) {
-      const Memory memory = memory_of(tensor);
-      if (!memory.empty())
-        spans.push_back({memory.data, memory.last_byte(), &tensor, argument, int32_t(place)});
-    });
+  // Within and across positions, and with the plain arguments.
+  void require_separate_writes() {
+    for (size_t n = 0; n < arguments_.size(); ++n) {
+      if (!contains(op_.front.lists, n)) spans_.push_back(span_of(n, 0));
+    }
+    std::erase_if(spans_, [](const Span& span) { return !span.first; });
     // Tensors are often made in order, which a merge sort is quick on.
-    std::stable_sort(spans.begin(), spans.end(), [](auto& a, auto& b) { return a.first < b.first; });
+    std::stable_sort(spans_.begin(), spans_.end(), [](auto& a, auto& b) { return a.first < b.first; });
     // The spans that may reach further: those that are read, and those that are written.
     std::vector<const Span*> open[2];
-    for (const Span& span : spans) {
+    const char* reach = nullptr;
+    for (const Span& span : spans_) {
       const bool is_written = contains(op_.written, span.argument);
-      for (int kind = !is_written; kind < 2; ++kind) {
+      if (span.first > reach) open[0].clear(), open[1].clear();
+      for (int kind = !is_written; span.first <= reach && kind < 2; ++kind) {
         std::erase_if(open[kind], [&](const Span* other) { return other->last < span.first; });
-        for (const Span* other : open[kind]) {
-          if (other->place == span.place || !overlaps(memory_of(*other->tensor), memory_of(*span.tensor)))
-            continue;
-          const Span &written = is_written ? span : *other, &rest = is_written ? *other : span;
-          throw at_position(written.place,
-                            {c10::str(item(op_.arguments, written.argument),
-                                      " is written, but shares memory with ",
-                                      item(op_.arguments, rest.argument), " at position ", rest.place)});
-        }
+        for (const Span* other : open[kind])
+          is_written ? require_separate(span, *other) : require_separate(*other, span);
       }
       open[is_written].push_back(&span);
+      reach = std::max(reach, span.last);
     }
+  }
+
+  void require_separate(const Span& written, const Span& other) const {
+    const auto memory = [&](const Span& own) { return memory_of(at(own.argument, own.place).toTensor()); };
+    if (!overlaps(memory(written), memory(other))) return;
+    const bool is_listed = contains(op_.front.lists, other.argument);
+    throw at_position(contains(op_.front.lists, written.argument) ? written.place : other.place,
+                      {c10::str(item(op_.arguments, written.argument), " is written, but shares memory with ",
+                                item(op_.arguments, other.argument), is_listed ? c10::str(" at position ", other.place) : "")});
   }
 
   const Binding& binding_;
@@ -210,6 +235,9 @@ class Lists {
   bool on_cpu_ = true;
   // Where each task's positions start, and its work.
   std::vector<int64_t> starts_, works_;
+  // Whether a position's tensors differ from the one's before only in their addresses.
+  std::vector<char> likes_;
+  std::vector<Span> spans_;
   Crew crew_;
 };
 

@@ -19,6 +19,10 @@ struct Company {
   bool rehearses = false;
   Crew* crew = nullptr;
   Queue* queue = nullptr;
+  // For each argument its list, if it is one. The caller has checked these for shared memory.
+  const Arguments* lists = nullptr;
+  // The position, and how many after it differ only in their addresses.
+  int64_t place = 0, likes = 0;
 };
 
 // Runs `work`, which may begin a call in `emulator`.
@@ -52,6 +56,12 @@ class Runner : public Call {
       if (slots_[n].owned.defined()) queue->keep(slots_[n].owned);
     }
     queue->next_position();
+  }
+
+  // How many of the like positions this call has done the work of.
+  int64_t likes_served() const {
+    const bool serves = company_.rehearses ? !op.can_fault : path().repeats;
+    return serves ? company_.likes : 0;
   }
 
   void start(Tensor& temporary, program::Start start, const Tensor* result) final {
@@ -130,7 +140,7 @@ class Runner : public Call {
         if (!blocked) blocked = kernels_->specialised(stage.number, launch, lanes, ask);
         if (blocked) {
           blocked(launch);
-          if (!services.declined) return;
+          if (!services.declined) return repeat(blocked, stage, launch);
         }
       }
     }
@@ -140,7 +150,9 @@ class Runner : public Call {
     } else if (loops && !lay_out_loop(stage, table, launch)) {
       return;
     }
-    kernels_->choose(stage.number, launch, innermost, ask)(launch);
+    const StageFunction kernel = kernels_->choose(stage.number, launch, innermost, ask);
+    kernel(launch);
+    repeat(kernel, stage, launch);
     // The caching allocator hands freed GPU memory only to later work on the same stream.
     if (!emulator_ && !company_.queue) scratch_.clear();
   }
@@ -254,6 +266,24 @@ class Runner : public Call {
       tensor.fill_(lowest ? -kInfinity : kInfinity);
     } else {
       tensor.fill_(lowest ? INT64_MIN : INT64_MAX);
+    }
+  }
+
+  // The same launch for each like position, which spares them the program.
+  void repeat(StageFunction kernel, const Stage& stage, Launch& launch) {
+    for (int64_t like = 0; like < likes_served(); ++like) {
+      for (int n = 0; n < launch.operand_count; ++n) {
+        const Use& use = item(stage.operands, n);
+        if (!use.tensor || !contains(op.front.lists, number_of(*use.tensor))) continue;
+        const c10::IValue* before = &company_.lists[number_of(*use.tensor)][company_.place + like];
+        const auto data = [&](const c10::IValue& value) {
+          const at::Tensor& tensor = value.toTensor();
+          return static_cast<const char*>(use.access == Access::Read ? tensor.const_data_ptr() : tensor.mutable_data_ptr());
+        };
+        launch.operands[n].data += data(before[1]) - data(before[0]);
+      }
+      kernel(launch);
+      scratch_.clear();
     }
   }
 

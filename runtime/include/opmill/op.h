@@ -27,6 +27,8 @@ struct Path {
   uint64_t widened = 0;
   // Whether a result may be the very memory of an argument.
   bool overwrites_safely = false;
+  // With lists: whether its launches serve any position whose tensors are alike.
+  bool repeats = false;
 };
 
 // What the front of an op does: see runtime/host/front.h. These are sets of arguments.
