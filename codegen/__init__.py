@@ -2,5 +2,6 @@
 
 from codegen.errors import SpecError
 from codegen.loading import load, loads
+from codegen.tracing import TraceError, fuse, trace
 
-__all__ = ["SpecError", "load", "loads"]
+__all__ = ["SpecError", "TraceError", "fuse", "load", "loads", "trace"]

@@ -21,6 +21,7 @@ from codegen.ops.scan import Scan
 from codegen.ops.sweep import Sweep
 from codegen.ops.update import Updated
 from codegen.plan.model import Plan, Stage
+from codegen.spec.expressions import reference_source
 from codegen.spec.model import Distribution
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -67,7 +68,8 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
     }
     found = [f"{key}={_text(value, imports)}" for key, value in fields.items() if value]
     if entry.reference:
-        tree = ast.parse(entry.reference.value, mode="eval")
+        passed = (f"{n}={n}" if a.keyword_only else n for n, a in op.arguments.items())
+        tree = ast.parse(reference_source(entry.reference.value, passed), mode="eval")
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         for name in (used & {"torch", "F"}).difference(op.arguments):
             imports[name]

@@ -6,7 +6,8 @@ import ast
 import builtins
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from codegen import limits
 from codegen.errors import Text, suggestion
@@ -14,6 +15,9 @@ from codegen.spec.nodes import QUOTE_IT, Node, Scalar, as_scalar
 from codegen.spec.source import LOOKALIKE, Refusal, lookalike_advice, strip
 
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|#.*""")
+_DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
+_IMPORTED = re.compile(rf"(?<![\w.]){_DOTTED}:{_DOTTED}", re.ASCII)
+_RESOLVER = "__import__('pkgutil').resolve_name"
 _TOO_DEEP = (RecursionError, MemoryError)
 
 
@@ -52,10 +56,11 @@ def _check_yaml_left_it_whole(scalar: Scalar) -> None:
                 "YAML joins these lines, so this comment would swallow the next one; "
                 "put the formula on the lines below a `|`",
             )
-    if scalar.comment and not _is_python(text.value):
+    is_whole = _is_python(_without_imports(text.value))
+    if scalar.comment and not is_whole:
         message = "YAML takes ` #` for a comment, and what stands before it is not "
         raise Refusal(scalar.comment, f"{message}a whole formula; {QUOTE_IT}")
-    if _spans_lines(text) and not _is_python(text.value):
+    if _spans_lines(text) and not is_whole:
         raise Refusal(
             text,
             "YAML joins these lines into one, which is not a valid formula; "
@@ -67,10 +72,10 @@ def _spans_lines(text: Text) -> bool:
     return text.positions[0][0] != text.positions[len(text.value) - 1][0]
 
 
-def _is_python(value: str) -> bool:
+def _is_python(value: str, mode: str = "exec") -> bool:
     with warnings.catch_warnings(action="ignore"):
         try:
-            ast.parse(value)
+            ast.parse(value, mode=mode)
         except SyntaxError:
             return False
         except _TOO_DEEP:
@@ -78,9 +83,49 @@ def _is_python(value: str) -> bool:
     return True
 
 
+def _imports(value: str) -> list[re.Match[str]]:
+    """Each `module:name`. In text that is Python already, a colon is Python's."""
+    if _is_python(value, "eval"):
+        return []
+    return list(_IMPORTED.finditer(_outside_slices(value)))
+
+
+def _outside_slices(value: str) -> str:
+    """`value` with its strings, subscripts and dicts blanked out. Lists stay."""
+    code, opened, shown = code_only(value), list[bool](), []
+    for place, character in enumerate(code):
+        if character in "([{":
+            follows_value = re.search(r"[\w)\]]$", code[max(place - 1, 0) : place])
+            opened.append(character == "{" or character == "[" and bool(follows_value))
+        shown.append(" " if opened and opened[-1] else character)
+        if character in ")]}" and opened:
+            opened.pop()
+    return "".join(shown)
+
+
+def _without_imports(value: str) -> str:
+    """With a builtin's name for each, padded so that positions hold."""
+    for found in _imports(value):
+        value = value[: found.start()] + "int".ljust(len(found[0])) + value[found.end() :]
+    return value
+
+
+def reference_source(
+    value: str, arguments: Iterable[str], resolver: str = _RESOLVER
+) -> str:
+    """A `reference` as plain Python. A lone `module:function` is called with `arguments`."""
+    found = _imports(value)
+    if found and found[0][0] == value:
+        value += f"({', '.join(arguments)})"
+    for each in reversed(found):
+        value = f"{value[: each.start()]}{resolver}({each[0]!r}){value[each.end() :]}"
+    return value
+
+
 def read_reference(node: Node, arguments: Collection[str] | None) -> Text:
     """`arguments` is None when the signature could not be read."""
-    text = strip(read_formula(node, "a Python expression"))
+    written = strip(read_formula(node, "a Python expression or `module:function`"))
+    text = replace(written, value=_without_imports(written.value))
     too_deep = Refusal(
         text.slice(0, 1),
         f"this nests past the limit of {limits.FORMULA_NESTING} levels",
@@ -101,7 +146,7 @@ def read_reference(node: Node, arguments: Collection[str] | None) -> Text:
             raise too_deep from None
     if arguments is not None:
         _check_names(text, tree, [*arguments, "torch", "F"])
-    return text
+    return written
 
 
 def _depth(root: ast.AST) -> int:
