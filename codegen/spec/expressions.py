@@ -106,7 +106,9 @@ def _outside_slices(value: str) -> str:
 def _without_imports(value: str) -> str:
     """With a builtin's name for each, padded so that positions hold."""
     for found in _imports(value):
-        value = value[: found.start()] + "int".ljust(len(found[0])) + value[found.end() :]
+        value = (
+            value[: found.start()] + "int".ljust(len(found[0])) + value[found.end() :]
+        )
     return value
 
 

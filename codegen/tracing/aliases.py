@@ -33,4 +33,6 @@ def write_back(
             new = views.reshape(space, new, [space.size(dim) for dim in old.dims])
         return Value(conform(space, new, old.dims), old.dims)
 
-    return undone if name in _RESHAPES or name in ("permute", "transpose", "t") else None
+    return (
+        undone if name in _RESHAPES or name in ("permute", "transpose", "t") else None
+    )

@@ -120,7 +120,8 @@ class Space:
         else:
             return None
         first, last = (size, rest) if at_start else (rest, size)
-        self._become(axis, (self.axis(first, "G"), self.axis(last, "K")))
+        wish = "Pair" if last == 2 else "K"
+        self._become(axis, (self.axis(first, "G"), self.axis(last, wish)))
         return axis.parts
 
     def tidy(self) -> None:
@@ -133,5 +134,6 @@ class Space:
                 if axis.parts is not None or other.parts is not None:
                     continue
                 size = self.size((axis,))
-                if not size.is_number and size == self.size((other,)):
+                is_twin = axis.wish == other.wish
+                if size == self.size((other,)) and (is_twin or not size.is_number):
                     self.join((axis,), (other,))

@@ -46,5 +46,7 @@ def _found(target: str) -> Any:
     except ArgumentsError as error:
         raise TraceError(f"`{target}`: {str(error).partition('`: ')[2]}") from None
     except (Exception, SystemExit) as error:
-        raise TraceError(f"cannot get `{target}`: {type(error).__name__}: {error}") from None
+        raise TraceError(
+            f"cannot get `{target}`: {type(error).__name__}: {error}"
+        ) from None
     return found

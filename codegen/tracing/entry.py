@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -14,6 +14,7 @@ from torch import Tensor
 from codegen.tracing.axes import Axis, Dim, atoms, flat
 from codegen.tracing.classes import Classes
 from codegen.tracing.lowering import Lowering
+from codegen.tracing.nodes import Node
 from codegen.tracing.recording import Recording, is_symbolic
 from codegen.tracing.statements import formula_lines
 from codegen.tracing.subject import Argument, Subject
@@ -33,7 +34,10 @@ class Draft:
     results: tuple[tuple[str, bool], ...]
     axes: dict[str, str]
     checks: tuple[str, ...]
-    lines: tuple[str, ...]
+    # Two formulas that differ only in their locals' names are equal.
+    graph: tuple[Any, ...]
+    lines: tuple[str, ...] = field(compare=False)
+    returned: tuple[str, ...] = field(compare=False)
     samples: dict[str, str]
 
 
@@ -41,7 +45,11 @@ def draft_of(subject: Subject, recording: Recording) -> Draft:
     space = recording.space
     taken = {argument.name for argument in subject.arguments}
     lowering = Lowering(recording, taken)
-    lines = _compute(recording, lowering, taken)
+    outputs, writes = _roots(recording, lowering)
+    every = list(lowering.nodes.made.values())
+    lines, returned = formula_lines(every, outputs, writes, taken)
+    places = {node: place for place, node in enumerate(every)}
+    graph = [(node.op, *map(places.get, node.args)) for node in every]
     tied: set[Axis] = set(lowering.owners.values())
 
     def size_text(axis: Axis) -> str:
@@ -61,17 +69,26 @@ def draft_of(subject: Subject, recording: Recording) -> Draft:
 
     patterns = {name: pattern(v.dims, True) for name, v in recording.tensors.items()}
     results = tuple(
-        ("" if value.mask else pattern(value.dims, False), _is_inferred(value, recording))
+        (
+            "" if value.mask else pattern(value.dims, False),
+            _is_inferred(value, recording),
+        )
         for value in recording.results
     )
-    axes = {n: size_text(a) for a, n in list(lowering.axis_names.items()) if a not in tied}
+    axes = {
+        n: size_text(a) for a, n in list(lowering.axis_names.items()) if a not in tied
+    }
     conditions = [lowering.number(c).spelled({}) for c in space.sizes.conditions()]
-    used = _words([*lines, *axes.values(), *re.findall(r"=([^\]]*)", str(patterns))])
+    used = _words(
+        [*lines, *returned, *axes.values(), *re.findall(r"=([^\]]*)", str(patterns))]
+    )
     kept, checks = _scalars(subject, conditions, used)
     used |= _words(checks)
     # An argument that nothing mentions would get a warning.
     checks += [f"{name} is not None" for name in patterns if name not in used]
-    samples = {a.name: _sample(a.example) for a in kept if not isinstance(a.example, Tensor)}
+    samples = {
+        a.name: _sample(a.example) for a in kept if not isinstance(a.example, Tensor)
+    }
     for argument in (a for a in kept if a.role == "state"):
         for axis in flat(recording.tensors[argument.name].dims):
             if axis in lowering.owners.values():
@@ -83,12 +100,17 @@ def draft_of(subject: Subject, recording: Recording) -> Draft:
         results,
         axes,
         tuple(checks),
+        (*graph, *map(places.get, [*outputs, *writes.values()])),
         tuple(lines),
+        tuple(returned),
         {name: text for name, text in samples.items() if text},
     )
 
 
-def _compute(recording: Recording, lowering: Lowering, taken: set[str]) -> list[str]:
+def _roots(
+    recording: Recording, lowering: Lowering
+) -> tuple[list[Node], dict[str, Node]]:
+    """The results, and the new value of each written argument."""
     terms = []
     for value in recording.results:
         own = [value.term, value.mask] if value.mask else [value.term]
@@ -100,8 +122,7 @@ def _compute(recording: Recording, lowering: Lowering, taken: set[str]) -> list[
     ]
     for axis in flat(dim for value in recording.results for dim in value.dims):
         lowering.axis_name(axis)
-    writes = dict(zip(recording.writes, nodes))
-    return formula_lines(lowering.nodes.made.values(), results, writes, taken)
+    return results, dict(zip(recording.writes, nodes))
 
 
 def _is_inferred(value: Value, recording: Recording) -> bool:
@@ -142,7 +163,11 @@ def _scalars(
         elif isinstance(example, Tensor):
             continue
         elif not is_symbolic(example) or name not in used | _words(checks):
-            checks.append(f"isnan({name})" if example != example else f"{name} == {_literal(example)}")
+            checks.append(
+                f"isnan({name})"
+                if example != example
+                else f"{name} == {_literal(example)}"
+            )
     return kept, checks
 
 
@@ -151,7 +176,11 @@ def _literal(value: Any) -> str:
 
 
 def _sample(example: Any) -> str:
-    return f"[{_literal(example)}]" if isinstance(example, str) or is_symbolic(example) else ""
+    return (
+        f"[{_literal(example)}]"
+        if isinstance(example, str) or is_symbolic(example)
+        else ""
+    )
 
 
 def _parameters(arguments: Sequence[Argument], written: Sequence[str]) -> str:
@@ -162,10 +191,15 @@ def _parameters(arguments: Sequence[Argument], written: Sequence[str]) -> str:
             letter = chr(ord("a") + written.index(name)) if name in written else ""
             kind = f"Tensor({letter}!)" if letter else "Tensor"
         else:
-            kind = next((n for t, n in _TYPES.items() if isinstance(example, t)), "Tensor?")
+            kind = next(
+                (n for t, n in _TYPES.items() if isinstance(argument.number, t)),
+                "Tensor?",
+            )
         may_default &= type(default) is type(example) and default == example
         may_default &= not isinstance(default, float) or is_symbolic(default)
-        texts.append(f"{kind} {name}={_literal(default)}" if may_default else f"{kind} {name}")
+        texts.append(
+            f"{kind} {name}={_literal(default)}" if may_default else f"{kind} {name}"
+        )
     return ", ".join(reversed(texts))
 
 
@@ -178,25 +212,35 @@ def _scalar(text: str) -> str:
     return text if is_plain else json.dumps(text)
 
 
-def entry_text(subject: Subject, draft: Draft, classes: Classes, reference: str | None) -> str:
+def entry_text(
+    subject: Subject, draft: Draft, classes: Classes, reference: str | None
+) -> str:
     arguments = [a for a in subject.arguments if a.name in draft.arguments]
     count = len(draft.results)
     returns = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
     parameters = _parameters(arguments, draft.written)
     tensors = {n: classes.arguments[n] + own for n, own in draft.patterns.items()}
-    for place, (own, (pattern, is_inferred)) in enumerate(zip(classes.results, draft.results)):
-        if not is_inferred or own not in _INFERRED or "cast(" in str(draft.lines):
+    returned = list(draft.returned)
+    for place, (own, (pattern, is_inferred)) in enumerate(
+        zip(classes.results, draft.results)
+    ):
+        if is_cast := own.endswith(".dtype"):
+            returned[place], own = f"cast({returned[place]}, {own})", "any"
+        may_be_cast = "cast(" in str((draft.lines, draft.returned))
+        if not is_inferred or not is_cast and (own not in _INFERRED or may_be_cast):
             tensors[f"result{place if count > 1 else ''}"] = own + pattern
+    formula, listed = list(draft.lines), ", ".join(returned)
+    formula += [f"return {listed}" if formula or count > 1 else listed] * bool(count)
     lines = [f"- func: {_scalar(f'{subject.name}({parameters}) -> {returns}')}"]
     for key, mapping in (("tensors", tensors), ("axes", draft.axes)):
         lines += [f"  {key}:"] * bool(mapping)
         lines += [f"    {name}: {_scalar(text)}" for name, text in mapping.items()]
     lines += ["  checks:"] * bool(draft.checks)
     lines += [f"    - {_scalar(check)}" for check in draft.checks]
-    if len(draft.lines) == 1 and _scalar(draft.lines[0]) == draft.lines[0]:
-        lines.append(f"  compute: {draft.lines[0]}")
+    if len(formula) == 1 and _scalar(formula[0]) == formula[0]:
+        lines.append(f"  compute: {formula[0]}")
     else:
-        lines += ["  compute: |", *(f"    {line}" for line in draft.lines)]
+        lines += ["  compute: |", *(f"    {line}" for line in formula)]
     if reference:
         lines.append(f"  reference: {_scalar(reference)}")
     lines += ["  samples:"] * bool(draft.samples)

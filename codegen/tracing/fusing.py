@@ -86,7 +86,10 @@ class Fused:
                 continue
             if refusals:
                 # The next call is likely to be like this one.
-                self._variants[key] = [variant, *(v for v in variants if v is not variant)]
+                self._variants[key] = [
+                    variant,
+                    *(v for v in variants if v is not variant),
+                ]
             return result
         with _BUILDING:
             variant = self._new_variant(args, kwargs, refusals)
@@ -94,12 +97,21 @@ class Fused:
         return variant((args, kwargs))
 
     def _new_variant(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], refusals: Mapping[str, Exception]
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        refusals: Mapping[str, Exception],
     ) -> _Variant:
         is_method = bool(args) and isinstance(args[0], nn.Module)
         target = types.MethodType(self.unfused, args[0]) if is_method else self.unfused
         subject = Subject.of(target, args[is_method:], kwargs)
-        entry = trace_subject(subject, with_reference=False)
+        try:
+            entry = trace_subject(subject, with_reference=False)
+        except TraceError as error:
+            # Torch refuses this call too, and callers expect a `RuntimeError` for that.
+            if refusals and isinstance(error.__cause__, RuntimeError | IndexError):
+                raise next(iter(refusals.values())) from error
+            raise
         if entry.text in refusals:
             # The entry fits the call, so the mistake is the caller's.
             raise refusals[entry.text]
@@ -108,7 +120,9 @@ class Fused:
         own, keywords = rebuilt(call, {path: _At(path) for path, _ in leaves(call)})
         bound = subject.signature.bind(*own[is_method:], **keywords)
         places = dict(leaves(dict(bound.arguments)))
-        readers = [_reader(a, places) for a in subject.arguments if a.name in entry.arguments]
+        readers = [
+            _reader(a, places) for a in subject.arguments if a.name in entry.arguments
+        ]
         return _Variant(entry, getattr(_built(entry.text), subject.name), readers)
 
 
@@ -124,6 +138,10 @@ def _reader(argument: Argument, places: Mapping[Path, _At]) -> Callable[[Any], A
     if argument.role == "state":
         return lambda call: functools.reduce(getattr, path, call[0][0])
     path = places[path].path
+    if argument.is_complex:
+        return lambda call: torch.view_as_real(
+            functools.reduce(operator.getitem, path, call).resolve_conj()
+        )
     return lambda call: functools.reduce(operator.getitem, path, call)
 
 

@@ -14,7 +14,9 @@ class Method(NamedTuple):
     function: Callable[..., Any]
 
 
-def instance(cls: type[nn.Module], /, *children: nn.Module, **attributes: Any) -> nn.Module:
+def instance(
+    cls: type[nn.Module], /, *children: nn.Module, **attributes: Any
+) -> nn.Module:
     """A module with these attributes. Nothing records what its `__init__` was given."""
     module = object.__new__(cls)
     nn.Module.__init__(module)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -23,9 +19,9 @@ from codegen.tracing.tensor import Traced
 
 # Torch's argument parser would fix the integers of these.
 _WITH_INTEGERS = frozenset(
-    ["group_norm", *(f"{k}_pool{rank}d" for k in ("max", "avg") for rank in (1, 2, 3))]
+    ["group_norm", "one_hot", "tril", "triu"]
+    + [*(f"{k}_pool{rank}d" for k in ("max", "avg") for rank in (1, 2, 3))]
 )
-_PATCHING = threading.RLock()
 
 
 class Interceptor(TorchFunctionMode):
@@ -33,7 +29,9 @@ class Interceptor(TorchFunctionMode):
         super().__init__()
         self._recorder, self._sizes = recorder, recorder.space.sizes
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         # A number that the function itself has read must not pass for the parser's.
         self._sizes.settle_pins()
         try:
@@ -52,7 +50,9 @@ class Interceptor(TorchFunctionMode):
         if name in ("is_contiguous", "stride"):
             return func(args[0].shadow, *args[1:], **kwargs)
         if name == "contiguous":
-            return args[0] if func(args[0].shadow, **kwargs) is args[0].shadow else args[0].clone()
+            layout = kwargs.get("memory_format", torch.contiguous_format)
+            is_same = args[0].shadow.is_contiguous(memory_format=layout)
+            return args[0] if is_same else args[0].clone(memory_format=layout)
         if name == "__setitem__" and isinstance(args[2], Traced) and args[2].value.mask:
             # Torch would first ask whether the value's length is 1.
             indices = args[1] if isinstance(args[1], tuple) else (args[1],)
@@ -63,10 +63,14 @@ class Interceptor(TorchFunctionMode):
             return gaussian_nll_loss(*args, **kwargs)
         if name in ("__get__", "__set__") and func.__self__.__name__ == "data":
             if name == "__set__":
-                raise TraceError("an assignment to `.data` cannot be traced; use `copy_`")
+                raise TraceError(
+                    "an assignment to `.data` cannot be traced; use `copy_`"
+                )
             return args[0].detach()
         if name in _WITH_INTEGERS and not kwargs.pop("return_indices", False):
-            return self._with_integers(getattr(torch.ops.aten, name).default, args, kwargs)
+            return self._with_integers(
+                getattr(torch.ops.aten, name).default, args, kwargs
+            )
         return func(*args, **kwargs)
 
     def _with_integers(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -91,30 +95,14 @@ class Interceptor(TorchFunctionMode):
         def example(item: Any) -> Any:
             if isinstance(item, Traced):
                 return torch.zeros((), dtype=item.dtype)
-            return self._sizes.example(expression(item)) if isinstance(item, SYMBOLIC) else item
+            return (
+                self._sizes.example(expression(item))
+                if isinstance(item, SYMBOLIC)
+                else item
+            )
 
         with _disable_current_modes():
             plain = torch.tensor(mapped(data, example), dtype=dtype)
             is_listed = isinstance(data, (list, tuple, *SYMBOLIC))
             items = mapped(data, lambda item: item) if is_listed else plain.tolist()
             return self._recorder.literal(items, plain.to("meta"))
-
-
-@contextmanager
-def symbolic_math() -> Iterator[None]:
-    """`math.sqrt(x.size(-1))` would fix that size. On plain numbers these are unchanged."""
-    with _PATCHING:
-        sqrt, power = math.sqrt, math.pow
-
-        def symbolic_sqrt(x: Any, /) -> Any:
-            return torch.sym_sqrt(x) if isinstance(x, SYMBOLIC) else sqrt(x)
-
-        def symbolic_power(x: Any, y: Any, /) -> Any:
-            is_symbolic = isinstance(x, SYMBOLIC) or isinstance(y, SYMBOLIC)
-            return torch.sym_float(x) ** y if is_symbolic else power(x, y)
-
-        math.sqrt, math.pow = symbolic_sqrt, symbolic_power
-        try:
-            yield
-        finally:
-            math.sqrt, math.pow = sqrt, power

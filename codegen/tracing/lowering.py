@@ -40,7 +40,9 @@ class Lowering:
         if axis not in self.axis_names:
             wish, sizes = axis.wish, self._space.sizes
             own = self._space.size((axis,))
-            held = [n for size, n in sizes.names.items() if sizes.simplified(size) == own]
+            held = [
+                n for size, n in sizes.names.items() if sizes.simplified(size) == own
+            ]
             if held and not own.is_number:
                 wish = "".join(word.capitalize() for word in held[0].split("_")) or wish
             if wish in self._taken and len(wish) == 1:
@@ -54,7 +56,9 @@ class Lowering:
 
     def number(self, value: Number) -> Node:
         is_symbolic = isinstance(value, sympy.Basic)
-        return self.nodes.number(self._space.sizes.simplified(value) if is_symbolic else value)
+        return self.nodes.number(
+            self._space.sizes.simplified(value) if is_symbolic else value
+        )
 
     def lower(self, roots: Sequence[Term]) -> list[Node]:
         terms = reachable(roots)
@@ -93,7 +97,11 @@ class Lowering:
             count, index = self._space.size(term.args[1]), term.args[2]
             if index.op == "number" and not term.keywords and count.is_number:
                 place = self._space.sizes.simplified(index.args[0])
-                if place.is_number and 1 < count <= _MOST_UNBOUND and 0 <= place < count:
+                if (
+                    place.is_number
+                    and 1 < count <= _MOST_UNBOUND
+                    and 0 <= place < count
+                ):
                     self._unpacked[term] = ([], int(place))
 
     def _axes(self, dim: Dim) -> list[Node]:
@@ -127,12 +135,16 @@ class Lowering:
             )
         if term in self._unpacked:
             parts, place = self._unpacked[term]
-            args = [n for each in (*term.args[:2], *parts) for n in self._operands(each)]
+            args = [
+                n for each in (*term.args[:2], *parts) for n in self._operands(each)
+            ]
             count = len(parts) or self._space.size(term.args[1])
             whole = make("split" if parts else "unbind", *args)
             return make("item", whole, make(str(place)), make(str(count)))
         args = [node for each in term.args for node in self._operands(each)]
-        args += [make("=", make(k), *self._operands(v)) for k, v in term.keywords.items()]
+        args += [
+            make("=", make(k), *self._operands(v)) for k, v in term.keywords.items()
+        ]
         if term.op == "item":
             return make("item", *args, make("2"))
         if term.op == "float":

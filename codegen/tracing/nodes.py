@@ -17,7 +17,10 @@ from codegen.tracing.sizes import Number
 _OPERATORS = {
     "or": ("or", 1),
     "and": ("and", 2),
-    **{n: (s, 3) for n, s in zip("eq ne lt le gt ge".split(), "== != < <= > >=".split())},
+    **{
+        n: (s, 3)
+        for n, s in zip("eq ne lt le gt ge".split(), "== != < <= > >=".split())
+    },
     "bitwise_or": ("|", 4),
     "bitwise_xor": ("^", 5),
     "bitwise_and": ("&", 6),
@@ -134,7 +137,9 @@ class Nodes:
         if name == "Abs" or name.startswith("OpaqueUnaryFn_"):
             return self(name.removeprefix("OpaqueUnaryFn_").lower(), *args)
         if name not in _SYMPY_NAMES:
-            raise TraceError(f"`{name}` of a size or a number cannot be said in a formula")
+            raise TraceError(
+                f"`{name}` of a size or a number cannot be said in a formula"
+            )
         return reduce(lambda a, b: self(_SYMPY_NAMES[name], a, b), args)
 
     def _sum(self, value: Number) -> Node:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from codegen.tracing.subject import Subject
+from codegen.tracing.subject import Subject, function_name
 
 _INSTANCE = "codegen.tracing.instances:instance"
 
@@ -37,18 +37,27 @@ def reference_of(subject: Subject, names: Collection[str]) -> str | None:
 
 
 def _reference(subject: Subject, names: Collection[str]) -> str:
+    state = {id(a.example): a.name for a in subject.arguments if a.role == "state"}
     if subject.module is None:
         target = _spelled(subject.function)
+    elif not state and not subject.function and (name := function_name(subject.module)):
+        target = f"{_importable(type(subject.module).__module__)}:{name}"
     else:
-        state = {id(a.example): a.name for a in subject.arguments if a.role == "state"}
         target = _module(subject.module, state)
         if subject.function:
             target += f".{subject.function.__name__}"
-    call = subject.bound({name: _Source(name) for name in names})
-    if subject.module is None and not call.kwargs and "(" not in target:
-        if all(type(each) is _Source for each in call.args) and [*call.args] == [*names]:
+    paired = [each.name for each in subject.arguments if each.is_complex]
+    texts = {n: f"torch.view_as_complex({n})" if n in paired else n for n in names}
+    call = subject.bound({name: _Source(text) for name, text in texts.items()})
+    if not call.kwargs and "(" not in target:
+        if all(type(each) is _Source for each in call.args) and [*call.args] == [
+            *names
+        ]:
             return target
-    listed = [*map(_spelled, call.args), *(f"{k}={_spelled(v)}" for k, v in call.kwargs.items())]
+    listed = [
+        *map(_spelled, call.args),
+        *(f"{k}={_spelled(v)}" for k, v in call.kwargs.items()),
+    ]
     return f"{target}({', '.join(listed)})"
 
 
@@ -84,7 +93,11 @@ def _spelled(value: Any, owner: nn.Module | None = None) -> str:
         return ascii(value)
     if isinstance(value, list | tuple):
         items = ", ".join(map(_spelled, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        return (
+            f"[{items}]"
+            if isinstance(value, list)
+            else f"({items}{',' * (len(value) == 1)})"
+        )
     if isinstance(value, dict):
         pairs = (f"{key}={_spelled(item)}" for key, item in value.items())
         if all(isinstance(key, str) and key.isidentifier() for key in value):
@@ -101,17 +114,24 @@ def _spelled(value: Any, owner: nn.Module | None = None) -> str:
 def _import_name(value: Any) -> str:
     # The original of a fused function is the one that it wraps.
     value = getattr(value, "unfused", value) if not isinstance(value, type) else value
-    name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
+    name, home = (
+        getattr(value, "__name__", ""),
+        getattr(value, "__module__", None) or "",
+    )
     if not name:
         raise _Unspellable
     path = getattr(value, "__qualname__", name)
-    homes = ["torch", "torch.nn", "torch.nn.functional"] if home.startswith("torch") else []
+    homes = (
+        ["torch", "torch.nn", "torch.nn.functional"] if home.startswith("torch") else []
+    )
     for module, route in [*((each, name) for each in homes), (home, path)]:
         found: Any = sys.modules.get(module)
         for word in route.split("."):
             found = getattr(found, word, None)
         if found is value or getattr(found, "unfused", None) is value:
-            return f"{_importable(module)}:{route}{'' if found is value else '.unfused'}"
+            return (
+                f"{_importable(module)}:{route}{'' if found is value else '.unfused'}"
+            )
     raise _Unspellable
 
 
@@ -119,7 +139,11 @@ def _importable(module: str) -> str:
     if module != "__main__":
         return module
     main = sys.modules[module]
-    name = main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", "")).stem
+    name = (
+        main.__spec__.name
+        if main.__spec__
+        else Path(getattr(main, "__file__", "")).stem
+    )
     if not all(word.isidentifier() for word in name.split(".")):
         raise _Unspellable
     return name

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from types import FrameType
@@ -13,9 +13,10 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from codegen.tracing import rules
+from codegen.tracing import complex_numbers, rules
 from codegen.tracing.aliases import write_back
 from codegen.tracing.axes import Space
+from codegen.tracing.complex_numbers import MAKE_COMPLEX, Complex
 from codegen.tracing.errors import TraceError, frames_below, is_users
 from codegen.tracing.refusals import CUSTOM_GRADIENT, refusal
 from codegen.tracing.rules.parts import stack
@@ -61,11 +62,13 @@ def _unbound(op: Any, given: Mapping[str, Any]) -> tuple[list[Any], dict[str, An
     parameters, defaults = op._schema.arguments, _defaults(op)
     args = [given[_key(p)] for p in parameters if not p.kwarg_only]
     keywords = {p.name: given[_key(p)] for p in parameters if p.kwarg_only}
-    return args, {k: v for k, v in keywords.items() if v is not defaults.get(k, _REQUIRED)}
+    return args, {
+        k: v for k, v in keywords.items() if v is not defaults.get(k, _REQUIRED)
+    }
 
 
 def _refuse_foreign(value: Any) -> None:
-    if isinstance(value, Tensor) and not isinstance(value, Traced):
+    if isinstance(value, Tensor) and not isinstance(value, Traced | Complex):
         raise TraceError(
             "this uses a tensor that is no argument, parameter or buffer; pass it in"
         )
@@ -74,12 +77,22 @@ def _refuse_foreign(value: Any) -> None:
 class Recorder(TorchDispatchMode):
     """`top` is the frame that calls the traced function."""
 
-    def __init__(self, space: Space, device: torch.device, top: FrameType) -> None:
+    def __init__(
+        self,
+        space: Space,
+        device: torch.device,
+        top: FrameType,
+        shadow: Callable[[dict[str, Any]], None],
+    ) -> None:
         super().__init__()
         self.space, self.device, self._top = space, device, top
+        self._shadow_builtins = shadow
+        self._frames: list[FrameType] = []
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._read_frames()
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.read_frames()
         given = _bound(func, args, kwargs or {})
         self._restore_floats(func, given)
         if func is torch.ops.aten.lift_fresh.default and type(args[0]) is Tensor:
@@ -88,19 +101,28 @@ class Recorder(TorchDispatchMode):
         if any(parameter.is_out for parameter in func._schema.arguments):
             raise TraceError("`out=` cannot be traced; use the result")
         name = func.overloadpacket.__name__
+        kinds: list[type] = []
+        mapped(list(given.values()), lambda value: kinds.append(type(value)))
+        if name in MAKE_COMPLEX or Complex in kinds:
+            return self._complex(func, name, given)
         if name.startswith("__i") and name.endswith("__"):
             return self._in_place(func, f"__{name[3:]}", given)
         if name.endswith("_") and not name.endswith("__"):
             return self._in_place(func, name[:-1], given)
         return self._evaluate(func, name, given)
 
-    def _read_frames(self) -> None:
-        """Lets values take the names of the variables that hold them."""
-        for frame in reversed(frames_below(self._top)):
+    def read_frames(self) -> None:
+        """Lets values take the names of the variables that hold them.
+
+        A function that has returned since the last op still shows its last assignment.
+        """
+        earlier, self._frames = self._frames, frames_below(self._top)[::-1]
+        for frame in dict.fromkeys([*earlier, *self._frames]):
             code = frame.f_code
             if code is torch.autograd.Function.apply.__func__.__code__:  # type: ignore[attr-defined]
                 raise TraceError(CUSTOM_GRADIENT)
-            is_own = is_users(code.co_filename)
+            if is_own := is_users(code.co_filename):
+                self._shadow_builtins(frame.f_globals)
             if is_own or code.co_filename.startswith(_RULES_FOLDER):
                 for name, held in frame.f_locals.items():
                     if type(held) is Traced and (is_own or name != "input"):
@@ -114,7 +136,9 @@ class Recorder(TorchDispatchMode):
         floats = [_key(p) for p in op._schema.arguments if "float" in str(p.type)]
         for pin in set(sizes.pins) if floats else ():
             example = sizes.example(pin)
-            keys = [k for k in floats if type(given[k]) is float and given[k] == example]
+            keys = [
+                k for k in floats if type(given[k]) is float and given[k] == example
+            ]
             alike = [each for each in sizes.pins if sizes.example(each) == example]
             if alike == [pin] * len(keys):
                 given.update(dict.fromkeys(keys, sizes.for_torch(pin, example)))
@@ -155,7 +179,11 @@ class Recorder(TorchDispatchMode):
             with self._inside():
                 found = rule.function(**rule.pick(given))
                 if isinstance(found, Tensor):
-                    return found if found.dtype == shadows.dtype else found.to(shadows.dtype)
+                    return (
+                        found
+                        if found.dtype == shadows.dtype
+                        else found.to(shadows.dtype)
+                    )
                 if found is not NotImplemented:
                     return found
         if why := refusal(name, op):
@@ -167,6 +195,20 @@ class Recorder(TorchDispatchMode):
                 found = decomposition_table[op](*args, **kwargs)
         if found is NotImplemented:
             raise TraceError(f"torch's `{name}` cannot be said in a formula")
+        return found
+
+    def _complex(self, op: Any, name: str, given: dict[str, Any]) -> Any:
+        args, kwargs = _unbound(op, given)
+        with self._inside():
+            found = complex_numbers.evaluate(
+                name, given, lambda x: op(x, *args[1:], **kwargs)
+            )
+            if found is NotImplemented:
+                found = op.decompose(*args, **kwargs)
+        if found is NotImplemented:
+            raise TraceError(
+                f"`{name}` of a complex tensor cannot be said in a formula"
+            )
         return found
 
     def _shadows(self, op: Any, given: Mapping[str, Any]) -> Any:
@@ -185,7 +227,9 @@ class Recorder(TorchDispatchMode):
         args, kwargs = _unbound(op, plain)
         return op(*args, **kwargs)
 
-    def _operands(self, name: str, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _operands(
+        self, name: str, rule: Rule, given: Mapping[str, Any]
+    ) -> dict[str, Any]:
         def operand(value: Any) -> Any:
             if not isinstance(value, Traced):
                 return expression(value)
@@ -221,7 +265,12 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _selecting(
-        self, op: Any, name: str, rule: Rule, given: dict[str, Any], operands: dict[str, Any]
+        self,
+        op: Any,
+        name: str,
+        rule: Rule,
+        given: dict[str, Any],
+        operands: dict[str, Any],
     ) -> Traced:
         """Meta tensors take no masks, so these shadows come from the rule."""
         value = rule.function(self.space, **operands)
@@ -234,7 +283,9 @@ class Recorder(TorchDispatchMode):
         term = fitted(value.term, shadow.dtype)
         if not torch.is_grad_enabled():
             term = detached(term)
-        return Traced(self.space, replace(value, term=term), shadow, self._device(given))
+        return Traced(
+            self.space, replace(value, term=term), shadow, self._device(given)
+        )
 
     def _device(self, given: Mapping[str, Any]) -> torch.device:
         """The op runs where its arguments are, so nothing may ask for another place."""
@@ -251,9 +302,13 @@ class Recorder(TorchDispatchMode):
             raise TraceError(refusal(name, op) or why)
         overloads = [getattr(packet, each) for each in packet.overloads()]
         types = [str(parameter.type) for parameter in op._schema.arguments]
-        alike = [o for o in overloads if [str(p.type) for p in o._schema.arguments] == types]
+        alike = [
+            o for o in overloads if [str(p.type) for p in o._schema.arguments] == types
+        ]
         if not alike:
-            raise TraceError(refusal(name, op) or f"`{name}_` cannot be said in a formula")
+            raise TraceError(
+                refusal(name, op) or f"`{name}_` cannot be said in a formula"
+            )
         own = dict(zip(map(_key, alike[0]._schema.arguments), given.values()))
         old, result = target.value, self._evaluate(alike[0], name, own)
         if result is target:

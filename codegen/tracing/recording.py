@@ -15,10 +15,11 @@ from torch import Tensor
 
 from codegen.tracing.axes import Space
 from codegen.tracing.errors import TraceError, blamed
-from codegen.tracing.interceptor import Interceptor, symbolic_math
+from codegen.tracing.interceptor import Interceptor
 from codegen.tracing.recorder import Recorder
 from codegen.tracing.rules.pointwise import dtype_name
 from codegen.tracing.subject import Subject, leaves, rebuilt
+from codegen.tracing.symbolic_builtins import shadowing
 from codegen.tracing.tensor import Traced
 from codegen.tracing.terms import Term
 from codegen.tracing.values import Value, conform
@@ -47,29 +48,39 @@ def is_symbolic(example: Any) -> bool:
     return math.isfinite(example)
 
 
-def record(subject: Subject, dtypes: Mapping[str, torch.dtype], symbolic_numbers: bool) -> Recording:
+def record(
+    subject: Subject, dtypes: Mapping[str, torch.dtype], symbolic_numbers: bool
+) -> Recording:
     """`dtypes` has each tensor argument's."""
     space, values = Space(dtypes.values()), dict[str, Any]()
     examples = [a.example for a in subject.arguments if a.name in dtypes]
     device = max(examples, key=lambda example: example.dim()).device
-    recorder = Recorder(space, device, sys._getframe())
     # In inference mode `softmax` and the like reach the recorder whole. With grad enabled
     # there, it can still see the function's own `no_grad`.
-    with torch.inference_mode(), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+    with (
+        torch.inference_mode(),
+        torch.enable_grad(),
+        warnings.catch_warnings(action="ignore"),
+    ):
         for argument in subject.arguments:
             name, example = argument.name, argument.example
             if name in dtypes:
                 values[name] = _argument(space, name, example, dtypes[name], device)
             elif is_symbolic(example):
-                number = space.sizes.argument(name, example)
+                number = space.sizes.argument(name, argument.number)
                 if symbolic_numbers:
                     values[name] = number
                 else:
                     space.sizes.fixed(number.node.expr)
         before = {name: values[name].value for name in dtypes}
         try:
-            with symbolic_math(), recorder, Interceptor(recorder):
-                returned = subject.run(values)
+            with shadowing() as shadow:
+                for function in subject.functions:
+                    shadow(getattr(function, "__globals__", {}))
+                recorder = Recorder(space, device, sys._getframe(), shadow)
+                with recorder, Interceptor(recorder):
+                    returned = subject.run(values)
+                recorder.read_frames()
             return _recording(space, before, values, returned)
         except Exception as error:
             raise _located(error, subject) from error
@@ -78,15 +89,21 @@ def record(subject: Subject, dtypes: Mapping[str, torch.dtype], symbolic_numbers
 def _argument(
     space: Space, name: str, example: Tensor, dtype: torch.dtype, device: torch.device
 ) -> Traced:
-    if dtype_name(dtype) not in DTYPES or example.layout != torch.strided or example.is_nested:
-        raise TraceError(f"`{name}` must be a dense tensor of a real dtype")
+    if (
+        dtype_name(dtype) not in DTYPES
+        or example.layout != torch.strided
+        or example.is_nested
+    ):
+        raise TraceError(f"`{name}` must be a dense tensor of a dtype that ops take")
     rank = example.dim()
     wishes = _AXIS_NAMES[rank] if rank < len(_AXIS_NAMES) else "N" * rank
     axes = [
         space.axis(space.sizes.size(size), wish, in_argument=True)
         for size, wish in zip(example.shape, wishes)
     ]
-    kind: Any = "float" if dtype.is_floating_point else "bool" if dtype == torch.bool else "int"
+    kind: Any = (
+        "float" if dtype.is_floating_point else "bool" if dtype == torch.bool else "int"
+    )
     term = Term("argument", (name,), kind, frozenset(axes), {}, kind == "float", name)
     shadow = torch.empty_like(example, dtype=dtype, device="meta")
     traced = Traced(space, Value(term, tuple((axis,) for axis in axes)), shadow, device)
@@ -103,8 +120,12 @@ def _recording(
             results[path] = leaf
         elif leaf is not None:
             kind = type(leaf).__name__.removeprefix("Sym").lower()
-            what = "a tensor that it did not compute" if kind == "tensor" else f"`{kind}`"
-            raise TraceError(f"an op's results are tensors, but this returns {what}")
+            what = f"a value of type `{kind}`"
+            if isinstance(leaf, Tensor):
+                what = "a complex one" if leaf.is_complex() else "one from outside it"
+            raise TraceError(
+                f"an op's results are real tensors, but this returns {what}"
+            )
     after = {name: values[name].value for name in before}
     writes = {
         name: conform(space, after[name], old.dims)

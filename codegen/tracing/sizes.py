@@ -21,7 +21,9 @@ Number = Any
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # The length of an `x[mask]`.
 SELECTED = sympy.Symbol("selected", integer=True, nonnegative=True)
-DEPENDS_ON_VALUES = "the size of `x[mask]` depends on values, so a formula cannot use it"
+DEPENDS_ON_VALUES = (
+    "the size of `x[mask]` depends on values, so a formula cannot use it"
+)
 _MOST_RESIDUES = 64
 
 
@@ -36,6 +38,11 @@ def ceil_div(a: Number, b: Number) -> Number:
 def expression(value: Any) -> Any:
     """The sympy form of one of torch's symbolic numbers. Anything else stays."""
     return value.node.expr if isinstance(value, SYMBOLIC) else value
+
+
+def with_example(like: Any, value: Number, example: float) -> Any:
+    """A symbolic float of the same trace as `like`."""
+    return torch.SymFloat(SymNode(value, like.node.shape_env, float, example))
 
 
 class _Observer(ShapeEnv):
@@ -133,6 +140,12 @@ class Sizes:
             for own, other in ((a, b), (b, a))
             if self.is_free(own) and not other.has(own) and other.is_integer
         ]
+        if not sides and len(symbols := (a - b).free_symbols) == 1:
+            # A sum with a constant, as in `N - 1 == 3`, has one solution.
+            (own,) = symbols
+            varying = sympy.expand(a - b).as_coeff_Add()[1]
+            if self.is_free(own) and varying.as_coeff_Mul()[1] == own:
+                sides = [(own, self._examples[own])]
         if not sides:
             self._conditions.append(sympy.Eq(a, b))
             return
@@ -154,7 +167,9 @@ class Sizes:
     @contextmanager
     def unobserved(self) -> Iterator[None]:
         """For torch's own bookkeeping of strides, whose questions decide nothing."""
-        self._observer.answer = lambda question: question.xreplace(self._examples | {SELECTED: 2})
+        self._observer.answer = lambda question: question.xreplace(
+            self._examples | {SELECTED: 2}
+        )
         try:
             yield
         finally:
@@ -183,7 +198,25 @@ class Sizes:
         """Those that some call could fail."""
         found = (self.simplified(each) for each in dict.fromkeys(self._conditions))
         plain = (each.replace(ToFloat, lambda size: size) for each in found)
-        return [c for c in dict.fromkeys(map(_by_residues, plain)) if c != sympy.true]
+        left = [c for c in dict.fromkeys(map(_by_residues, plain)) if c != sympy.true]
+        return _strongest(left)
+
+
+def _strongest(conditions: list[Number]) -> list[Number]:
+    """Of several lower bounds on one integer, only the highest."""
+    found: dict[Number, Number] = {}
+    for condition in conditions:
+        excess = None
+        if isinstance(condition, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
+            excess = condition.gts - condition.lts
+        if excess is None or not excess.is_integer:
+            found[condition] = None
+            continue
+        is_strict = isinstance(condition, sympy.Gt | sympy.Lt)
+        constant, rest = (excess - int(is_strict)).as_coeff_Add()
+        found[rest] = max(found.get(rest, -constant), -constant)
+    bounds = [k if least is None else sympy.Ge(k, least) for k, least in found.items()]
+    return [each for each in bounds if each != sympy.true]
 
 
 def excludes_tiny_size(condition: Number) -> bool:

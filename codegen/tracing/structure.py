@@ -67,7 +67,9 @@ class Surroundings:
             function = inspect.unwrap(getattr(function, "func", function))
             if not isinstance(function, FunctionType):
                 continue
-            for read in _variables(function) if is_users(function.__code__.co_filename) else ():
+            for read in (
+                _variables(function) if is_users(function.__code__.co_filename) else ()
+            ):
                 with suppress(ValueError):  # An enclosing variable that is not set yet.
                     value = read()
                     if inspect.isfunction(value) and value not in functions:

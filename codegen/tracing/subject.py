@@ -5,10 +5,12 @@ from __future__ import annotations
 import inspect
 import keyword
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from codegen.tracing.errors import Place, TraceError
@@ -40,9 +42,21 @@ class Argument:
     path: tuple[Any, ...]
     example: Any
     default: Any = inspect.Parameter.empty
+    # The function takes a complex tensor, and the entry its `view_as_real`.
+    is_complex: bool = False
+    # As in `gamma: float = 2`.
+    is_annotated_float: bool = False
+
+    @property
+    def number(self) -> Any:
+        """The example, of the type that the entry declares."""
+        is_whole = self.is_annotated_float and type(self.example) is int
+        return float(self.example) if is_whole else self.example
 
 
-def leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def leaves(
+    value: Any, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(item, (*path, key))
@@ -53,7 +67,9 @@ def leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
         yield path, value
 
 
-def rebuilt(value: Any, new: Mapping[tuple[Any, ...], Any], path: tuple[Any, ...] = ()) -> Any:
+def rebuilt(
+    value: Any, new: Mapping[tuple[Any, ...], Any], path: tuple[Any, ...] = ()
+) -> Any:
     """A copy of nested containers, with other leaves at these paths."""
     if isinstance(value, dict):
         items = {key: rebuilt(v, new, (*path, key)) for key, v in value.items()}
@@ -76,12 +92,22 @@ def state_of(module: nn.Module) -> Iterator[tuple[tuple[str, ...], Tensor]]:
         yield tuple(name.split(".")), tensor
 
 
+def function_name(module: nn.Module) -> str | None:
+    """That of the function in whose place a decorator has put this module."""
+    if "<locals>" not in type(module).__qualname__:
+        return None
+    home = vars(sys.modules.get(type(module).__module__, sys))
+    return next((name for name, value in home.items() if value is module), None)
+
+
 def _copied(module: nn.Module, tensors: Mapping[int, Any]) -> nn.Module:
     """A module of its own to run, so that the user's is never changed."""
     copy = object.__new__(type(module))
     for key, value in vars(module).items():
         if key == "_modules":
-            value = {n: _copied(m, tensors) if m is not None else m for n, m in value.items()}
+            value = {
+                n: _copied(m, tensors) if m is not None else m for n, m in value.items()
+            }
         elif key in ("_parameters", "_buffers"):
             value = {name: tensors.get(id(each), each) for name, each in value.items()}
         elif inspect.ismethod(value) and value.__self__ is module:
@@ -120,7 +146,9 @@ class Subject:
         elif not callable(target):
             kind = type(target).__name__
             raise TraceError(f"expected a function or an `nn.Module`, not `{kind}`")
-        signature = _signature(target.forward if function is None else target, len(args))
+        signature = _signature(
+            target.forward if function is None else target, len(args)
+        )
         try:
             given = dict(signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
@@ -135,27 +163,40 @@ class Subject:
         function: Any = getattr(self.function, "func", self.function)
         name = getattr(function, "__name__", type(function).__name__)
         if self.module is not None and (function is None or name == "forward"):
-            name = type(self.module).__name__
-        for acronym in re.findall(r"[A-Z][a-z]?LU", name):
+            name = function_name(self.module) or type(self.module).__name__
+        for acronym in re.findall(r"(?:[PR]?Re|Si|[GSC]?E|G)LU", name):
             name = name.replace(acronym, acronym.capitalize())
         name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name)
-        return legal_name("traced" if name == "<lambda>" else name.lower(), {"name", "reference"})
+        return legal_name(
+            "traced" if name == "<lambda>" else name.lower(), {"name", "reference"}
+        )
+
+    @property
+    def functions(self) -> list[Any]:
+        """Those that are known to run, outermost first."""
+        modules = self.module.modules() if self.module is not None else ()
+        every = [self.function, *(type(module).forward for module in modules)]
+        return [inspect.unwrap(getattr(f, "func", f)) for f in every if f is not None]
 
     @property
     def place(self) -> Place | None:
-        function = inspect.unwrap(self.function or type(self.module).forward)  # type: ignore[attr-defined]
-        code = getattr(function, "__code__", None)
+        code = getattr(self.functions[0], "__code__", None)
         return (code.co_filename, code.co_firstlineno) if code else None
 
     def bound(self, values: Mapping[str, Any]) -> inspect.BoundArguments:
         """The call, with these values for the entry's arguments."""
         own = [a for a in self.arguments if a.name in values]
-        given = rebuilt(self.given, {a.path: values[a.name] for a in own if a.role == "input"})
+        given = rebuilt(
+            self.given, {a.path: values[a.name] for a in own if a.role == "input"}
+        )
         given |= {a.path[0]: values[a.name] for a in own if a.role == "default"}
         return inspect.BoundArguments(self.signature, given)
 
     def run(self, values: Mapping[str, Any]) -> Any:
-        call = self.bound(values)
+        paired = [each.name for each in self.arguments if each.is_complex]
+        call = self.bound(
+            {**values, **{n: torch.view_as_complex(values[n]) for n in paired}}
+        )
         if self.module is None:
             assert self.function
             return self.function(*call.args, **call.kwargs)
@@ -199,18 +240,46 @@ def _arguments(
             words = path[1:] if parameter.kind == parameter.VAR_KEYWORD else path
             name = legal_name("_".join(map(str, words)), taken)
             default = parameter.default if len(path) == 1 else parameter.empty
-            found.append(Argument(name, "input", path, value, default))
+            if is_complex := isinstance(value, Tensor) and value.is_complex():
+                value = torch.view_as_real(value.resolve_conj())
+            found.append(
+                Argument(
+                    name,
+                    "input",
+                    path,
+                    value,
+                    default,
+                    is_complex,
+                    _says_float(parameter),
+                )
+            )
     state = list(state_of(module)) if module is not None else []
     last_words = [path[-1] for path, _ in state]
     for path, tensor in state:
         words = path[-1:] if last_words.count(path[-1]) == 1 else path
-        found.append(Argument(legal_name("_".join(words), taken), "state", path, tensor))
+        found.append(
+            Argument(legal_name("_".join(words), taken), "state", path, tensor)
+        )
     for key, parameter in signature.parameters.items():
         if key not in given and type(default := parameter.default) in (int, float):
             if parameter.kind != parameter.POSITIONAL_ONLY and abs(default) < 2**63:
                 name = legal_name(key, taken)
-                found.append(Argument(name, "default", (key,), default, default))
+                found.append(
+                    Argument(
+                        name,
+                        "default",
+                        (key,),
+                        default,
+                        default,
+                        False,
+                        _says_float(parameter),
+                    )
+                )
     return tuple(found)
+
+
+def _says_float(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation is float or parameter.annotation == "float"
 
 
 def is_scalar(value: Any) -> bool:

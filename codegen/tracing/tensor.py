@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 
@@ -31,12 +33,16 @@ class Traced(Tensor):
     shadow: Tensor
     view_of: View | None
     is_argument: bool
+    # Makes a tensor of another class and dtype, with these sizes.
+    wrapper: Callable[[Any, torch.dtype], Any]
     _value: Value
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls: Any, space: Space, value: Value, shadow: Tensor, device: torch.device) -> Any:
+    def __new__(
+        cls: Any, space: Space, value: Value, shadow: Tensor, device: torch.device
+    ) -> Any:
         sizes = space.sizes
         space.keep_apart(flat(value.dims))
         if [space.example(dim) for dim in value.dims] != list(shadow.shape):
@@ -45,10 +51,22 @@ class Traced(Tensor):
         if value.mask:
             symbolic[0] = SELECTED
         shape = [sizes.for_torch(*pair) for pair in zip(symbolic, shadow.shape)]
-        with sizes.unobserved():
-            self = Tensor._make_wrapper_subclass(
-                cls, shape, shadow.stride(), dtype=shadow.dtype, device=device
+        # Torch's decompositions compare strides with sizes, so both must be symbolic.
+        strides = [
+            sizes.for_torch(
+                sympy.Mul(*symbolic[place:]), math.prod(shadow.shape[place:])
             )
+            for place in range(1, len(shape) + 1)
+        ]
+
+        def wrapper(cls: Any, dtype: torch.dtype) -> Any:
+            with sizes.unobserved():
+                return Tensor._make_wrapper_subclass(
+                    cls, shape, strides, dtype=dtype, device=device
+                )
+
+        self = wrapper(cls, shadow.dtype)
+        self.wrapper = wrapper
         self._value, self.shadow = value, shadow
         self.view_of, self.is_argument = None, False
         return self
@@ -58,7 +76,9 @@ class Traced(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
-        raise TraceError("a tensor of an earlier trace was kept, and is now used outside it")
+        raise TraceError(
+            "a tensor of an earlier trace was kept, and is now used outside it"
+        )
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"traced tensor of size {list(self.shadow.shape)}"
@@ -84,4 +104,6 @@ class Traced(Tensor):
         elif view.write:
             view.base.assign(view.write(view.base.value, value))
         else:
-            raise TraceError("a write through this kind of view cannot be traced; clone it")
+            raise TraceError(
+                "a write through this kind of view cannot be traced; clone it"
+            )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -121,7 +121,9 @@ def call(
 def apply(op: str, *args: Any, **keywords: Any) -> Term:
     """A pointwise function."""
     operands = [number(each) for each in args]
-    named = {k: repr(v) if isinstance(v, str) else number(v) for k, v in keywords.items()}
+    named = {
+        k: repr(v) if isinstance(v, str) else number(v) for k, v in keywords.items()
+    }
     typing = Typing.ORDERED if op == "where" else ROWS[op][0].typing
     if op == "div" and "rounding_mode" in named:
         typing = Typing.NUMERIC
@@ -132,6 +134,9 @@ def apply(op: str, *args: Any, **keywords: Any) -> Term:
         each.kind == "float" and each.op != "float" for each in operands
     ):
         operands = [_unconverted(each) for each in operands]
+    if op in ("mul", "div") and not named and operands[1].is_number(1):
+        if operands[0].kind == "float":
+            return operands[0]
     return call(op, *operands, kind=kind, **named)
 
 
@@ -148,7 +153,14 @@ def as_float(term: Term) -> Term:
 
 
 def detached(term: Term) -> Term:
-    return call("detach", term, kind=term.kind) if term.has_gradient else term
+    if not term.has_gradient:
+        return term
+    # One `detach` around it all serves for those that `no_grad` has put inside.
+    inner = [isinstance(a, Term) and a.op == "detach" and not a.name for a in term.args]
+    if any(inner):
+        args = (a.args[0] if is_inner else a for a, is_inner in zip(term.args, inner))
+        term = replace(term, args=tuple(args), serial=next(_SERIALS))
+    return call("detach", term, kind=term.kind)
 
 
 def position(dim: Dim) -> Term:

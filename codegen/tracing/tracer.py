@@ -48,7 +48,9 @@ def trace_subject(subject: Subject, with_reference: bool = True) -> TracedEntry:
         IS_TRACING.reset(token)
 
 
-def _traced(subject: Subject, with_reference: bool, symbolic_numbers: bool) -> TracedEntry:
+def _traced(
+    subject: Subject, with_reference: bool, symbolic_numbers: bool
+) -> TracedEntry:
     tensors = [a for a in subject.arguments if isinstance(a.example, Tensor)]
     dtypes = {argument.name: argument.example.dtype for argument in tensors}
     recording = record(subject, dtypes, symbolic_numbers)
@@ -64,13 +66,19 @@ def _traced(subject: Subject, with_reference: bool, symbolic_numbers: bool) -> T
         return None
 
     classes = find_classes(dtypes, recording.result_dtypes, results_at)
-    reference = _reference(subject, recording, draft.arguments) if with_reference else None
+    reference = (
+        _reference(subject, recording, draft.arguments) if with_reference else None
+    )
     text = entry_text(subject, draft, classes, reference)
     verify(subject, recording, text, draft.arguments)
-    return TracedEntry(text, draft.arguments, recording.returned, recording.result_paths)
+    return TracedEntry(
+        text, draft.arguments, recording.returned, recording.result_paths
+    )
 
 
-def _reference(subject: Subject, recording: Recording, names: tuple[str, ...]) -> str | None:
+def _reference(
+    subject: Subject, recording: Recording, names: tuple[str, ...]
+) -> str | None:
     """That of a module is rebuilt from attributes, so it is kept only if it works."""
     text = reference_of(subject, names)
     if text is None or subject.module is None:

@@ -50,10 +50,6 @@ def spread(term: Term, axes: Iterable[Axis]) -> Term:
 
 
 def _gather(space: Space, term: Term, axis: Axis, index: Term, fill: Any) -> Term:
-    if fill is not None:
-        term = spread(term, [axis])
-    if not term.has(axis):
-        return term
     if term.op == "position" and atoms(term.args[0]) == (axis,) and fill is None:
         if index.op == "position":
             return index
@@ -83,9 +79,12 @@ def take(
         for place, axis in enumerate(dim):
             own = index // space.size(dim[place + 1 :])
             steps.append((axis, apply("remainder", own, axis.size) if place else own))
+    if fill is not None:
+        term = spread(term, [axis for axis, _ in steps])
+    steps = [step for step in steps if term.has(step[0])]
     # An index that brings an axis which is yet to be gathered would read a diagonal.
     for place, (axis, index) in enumerate(steps):
-        if term.has(axis) and any(earlier.has(axis) for _, earlier in steps[:place]):
+        if any(earlier.has(axis) for _, earlier in steps[:place]):
             twin = space.twin((axis,))
             space.keep_apart([axis, *twin])
             term = _gather(space, term, axis, position(twin), None)

@@ -44,15 +44,21 @@ def plain_torch(text: str) -> Callable[..., Any]:
     return getattr(modules["reference"], plan.op.name)
 
 
-def verify(subject: Subject, recording: Recording, text: str, names: Collection[str]) -> None:
+def verify(
+    subject: Subject, recording: Recording, text: str, names: Collection[str]
+) -> None:
     """Raises unless values, writes and gradients agree on the examples."""
     try:
         formula = plain_torch(text)
     except SpecError as error:
-        raise TraceError(f"the entry for this is refused:\n{error}", subject.place) from None
+        raise TraceError(
+            f"the entry for this is refused:\n{error}", subject.place
+        ) from None
     examples = {a.name: a.example for a in subject.arguments if a.name in names}
     if any(isinstance(each, Tensor) and each.is_meta for each in examples.values()):
-        raise TraceError("the examples need values, so that the entry can be tried on them")
+        raise TraceError(
+            "the examples need values, so that the entry can be tried on them"
+        )
     written, first = list(recording.writes), None
     for values, is_given in _trials(recording, examples):
         try:
@@ -63,7 +69,7 @@ def verify(subject: Subject, recording: Recording, text: str, names: Collection[
                 reason = f"the examples raise {type(error).__name__}: {error}"
                 raise TraceError(reason, subject.place) from error
             continue
-        if not (difference := _difference(found, expected)):
+        if not (difference := _difference(found, expected, "float16" in text)):
             return
         first = first or difference
     raise TraceError(
@@ -73,13 +79,17 @@ def verify(subject: Subject, recording: Recording, text: str, names: Collection[
     )
 
 
-def works_as_reference(subject: Subject, recording: Recording, reference: Function, names: Collection[str]) -> bool:
+def works_as_reference(
+    subject: Subject, recording: Recording, reference: Function, names: Collection[str]
+) -> bool:
     examples = {a.name: a.example for a in subject.arguments if a.name in names}
     for values, _ in _trials(recording, examples):
         with suppress(Exception):
             written = list(recording.writes)
             expected, fixed = _truth(subject, values, written)
-            return not _difference(_outcome(reference, values, written, fixed), expected)
+            return not _difference(
+                _outcome(reference, values, written, fixed), expected
+            )
     return False
 
 
@@ -96,10 +106,17 @@ def _trials(recording: Recording, examples: Values) -> Iterator[tuple[Values, bo
 def _shrunk(recording: Recording, examples: Values) -> Values:
     """Cuts each long axis whose size is free, and is not that of a module's state."""
     space, shrunk = recording.space, dict(examples)
-    kept = {axis for v in recording.tensors.values() if len(v.dims) == 1 for axis in flat(v.dims)}
+    kept = {
+        axis
+        for v in recording.tensors.values()
+        if len(v.dims) == 1
+        for axis in flat(v.dims)
+    }
     for name, value in recording.tensors.items():
         for place, dim in enumerate(value.dims):
-            is_free = space.sizes.is_free(space.size(dim)) and kept.isdisjoint(flat([dim]))
+            is_free = space.sizes.is_free(space.size(dim)) and kept.isdisjoint(
+                flat([dim])
+            )
             if is_free and space.example(dim) > _SHORT_AXIS:
                 shrunk[name] = shrunk[name].narrow(place, 0, _SHORT_AXIS)
     return shrunk
@@ -111,7 +128,9 @@ def _jittered(values: Values, dtype: torch.dtype | None) -> Values:
         if isinstance(value, Tensor) and value.is_floating_point():
             noise = torch.rand(value.shape, generator=generator).to(value.device) / 64
             # Towards one half, so that a probability stays one.
-            moved[name] = (value.double() * (1 - noise) + noise / 2).to(dtype or value.dtype)
+            moved[name] = (value.double() * (1 - noise) + noise / 2).to(
+                dtype or value.dtype
+            )
     return moved
 
 
@@ -120,7 +139,9 @@ def _truth(
 ) -> tuple[dict[str, Tensor], list[str]]:
     """With the arguments that torch cannot differentiate, such as a loss's class weights."""
     tensors = [a for a in subject.arguments if isinstance(a.example, Tensor)]
-    plain = [a.name for a in tensors[1:] if not isinstance(a.example, torch.nn.Parameter)]
+    plain = [
+        a.name for a in tensors[1:] if not isinstance(a.example, torch.nn.Parameter)
+    ]
     buffers = [a.name for a in tensors if a.role == "state" and a.name in plain]
     for fixed in (buffers, plain):
         with suppress(RuntimeError):
@@ -129,7 +150,9 @@ def _truth(
     return _outcome(subject.run, values, written, fixed), fixed
 
 
-def _outcome(function: Function, values: Values, written: Collection[str], fixed: Collection[str]) -> dict[str, Tensor]:
+def _outcome(
+    function: Function, values: Values, written: Collection[str], fixed: Collection[str]
+) -> dict[str, Tensor]:
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
@@ -146,8 +169,12 @@ def _outcome(function: Function, values: Values, written: Collection[str], fixed
         found |= {f"what it writes to `{name}`": given[name] for name in written}
         if outputs := [result for result in results if result.requires_grad]:
             generator = torch.Generator().manual_seed(0)
-            seeds = [torch.rand(o.shape, generator=generator).to(o) + 0.5 for o in outputs]
-            slopes = torch.autograd.grad(outputs, [*wanted.values()], seeds, allow_unused=True)
+            seeds = [
+                torch.rand(o.shape, generator=generator).to(o) + 0.5 for o in outputs
+            ]
+            slopes = torch.autograd.grad(
+                outputs, [*wanted.values()], seeds, allow_unused=True
+            )
         else:
             slopes = (None,) * len(wanted)
         for (name, value), slope in zip(wanted.items(), slopes):
@@ -156,8 +183,10 @@ def _outcome(function: Function, values: Values, written: Collection[str], fixed
     return {key: value.detach() for key, value in found.items()}
 
 
-def _difference(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> str | None:
-    is_half = any(e.is_floating_point() and e.itemsize < 4 for e in expected.values())
+def _difference(
+    found: Mapping[str, Tensor], expected: Mapping[str, Tensor], is_half: bool = False
+) -> str | None:
+    is_half |= any(e.is_floating_point() and e.itemsize < 4 for e in expected.values())
     for key, truth in expected.items():
         own = found[key]
         if own.shape != truth.shape or own.dtype != truth.dtype:
@@ -165,9 +194,15 @@ def _difference(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> 
         if not truth.is_floating_point():
             agrees = own == truth
         else:
-            own, truth, tolerance = own.double(), truth.double(), 4e-2 if is_half else 1e-4
+            own, truth, tolerance = (
+                own.double(),
+                truth.double(),
+                4e-2 if is_half else 1e-4,
+            )
             scale = float(truth.nan_to_num(0, 0, 0).abs().max()) if truth.numel() else 0
-            agrees = torch.isclose(own, truth, tolerance, tolerance * (scale + 1e-3), True)
+            agrees = torch.isclose(
+                own, truth, tolerance, tolerance * (scale + 1e-3), True
+            )
             # A gradient that torch leaves undefined may be anything.
             agrees |= ~truth.isfinite() & key.startswith("the gradient")
         if not agrees.all():

@@ -25,7 +25,9 @@ def shaped(*shapes, draw=randn):
 
     def inputs(n):
         def grown(size):
-            return int(size) if isinstance(size, str) else size + n * (2 + 2 * (size % 3))
+            return (
+                int(size) if isinstance(size, str) else size + n * (2 + 2 * (size % 3))
+            )
 
         return [draw([grown(size) for size in shape]) for shape in shapes]
 
@@ -79,7 +81,9 @@ def module(inputs, *sources):
 def expression(inputs, *sources):
     names = {"torch": torch, "F": F, "math": math}
     for source in sources:
-        CASES[source] = Case(lambda source=source: eval(f"lambda {source}", names), inputs)
+        CASES[source] = Case(
+            lambda source=source: eval(f"lambda {source}", names), inputs
+        )
 
 
 def case(inputs):
@@ -123,16 +127,34 @@ module(
     *("MaxPool2d(3, 2, ceil_mode=True)", "MaxPool2d(3, 2, 1, return_indices=True)"),
     *("AvgPool2d(3, 2, 1)", "AvgPool2d(3, 2, 1, count_include_pad=False)"),
     *("AvgPool2d(3, 2, 1, ceil_mode=True)", "AvgPool2d((2, 3), divisor_override=2)"),
-    *("AdaptiveAvgPool2d(1)", "AdaptiveAvgPool2d((3, 5))", "AdaptiveAvgPool2d((None, 1))"),
-    *("AdaptiveMaxPool2d(1)", "AdaptiveMaxPool2d(3, return_indices=True)", "LPPool2d(2, 2)"),
-    *("LocalResponseNorm(3)", "ZeroPad2d(1)", "ReflectionPad2d(2)", "ReplicationPad2d(2)"),
+    *(
+        "AdaptiveAvgPool2d(1)",
+        "AdaptiveAvgPool2d((3, 5))",
+        "AdaptiveAvgPool2d((None, 1))",
+    ),
+    *(
+        "AdaptiveMaxPool2d(1)",
+        "AdaptiveMaxPool2d(3, return_indices=True)",
+        "LPPool2d(2, 2)",
+    ),
+    *(
+        "LocalResponseNorm(3)",
+        "ZeroPad2d(1)",
+        "ReflectionPad2d(2)",
+        "ReplicationPad2d(2)",
+    ),
     *("CircularPad2d(1)", "Upsample(scale_factor=2)", "Upsample((5, 11))", "Unfold(2)"),
     *("Upsample(scale_factor=2, mode='bilinear')", "UpsamplingBilinear2d((5, 11))"),
     *("Upsample(scale_factor=2, mode='bicubic')", "CrossMapLRN2d(3)"),
 )
 module(shaped((2, 3, 4, 6)), "PixelUnshuffle(2)")
 module(SIGNALS, "MaxPool1d(4, 2, 2, 3)", "AvgPool1d(4, 1, 2)", "LPPool1d(2, 3)")
-module(SIGNALS, "AdaptiveAvgPool1d(4)", "AdaptiveMaxPool1d(4)", "ConstantPad1d((2, -1), 3.5)")
+module(
+    SIGNALS,
+    "AdaptiveAvgPool1d(4)",
+    "AdaptiveMaxPool1d(4)",
+    "ConstantPad1d((2, -1), 3.5)",
+)
 module(VOLUMES, "MaxPool3d(3, 2, 1)", "AvgPool3d(3, 2, 1)", "AdaptiveAvgPool3d(1)")
 module(VOLUMES, "AdaptiveMaxPool3d(2)")
 module(
@@ -147,20 +169,41 @@ module(
     *("PoissonNLLLoss()", "PoissonNLLLoss(False, True)", "MultiLabelSoftMarginLoss()"),
     *("CrossEntropyLoss(reduction='sum')", "CrossEntropyLoss(label_smoothing=0.2)"),
 )
-module(signs, "HingeEmbeddingLoss()", "SoftMarginLoss()")
+module(signs, "HingeEmbeddingLoss()")
+module(lambda n: [signs(n)[0], signs(n)[1].long()], "SoftMarginLoss()")
 module(labelled, "CrossEntropyLoss()", "NLLLoss()", "MultiMarginLoss()")
 module(labelled, "CrossEntropyLoss(ignore_index=1, label_smoothing=0.1)")
-module(shaped((4, 6), (4, 6), (4, 6)), "TripletMarginLoss()", "TripletMarginLoss(swap=True)")
+module(
+    shaped((4, 6), (4, 6), (4, 6)),
+    "TripletMarginLoss()",
+    "TripletMarginLoss(swap=True)",
+)
 module(shaped((4, 6), (4, 6), (4, 6), draw=rand), "GaussianNLLLoss()")
 module(shaped((4, 6), (4, 6), (4, 6)), "TripletMarginWithDistanceLoss()")
-module(lambda n: [randn(5 + n), randn(5 + n), randn(5 + n).sign()], "MarginRankingLoss(0.2)")
+module(
+    lambda n: [randn(5 + n), randn(5 + n), randn(5 + n).sign()],
+    "MarginRankingLoss(0.2)",
+)
 module(lambda n: [*ROW_PAIR(n), randn(len(ROWS(n)[0])).sign()], "CosineEmbeddingLoss()")
-module(lambda n: [randn(2 + n, 3, 4, 5 + n), randint(3, (2 + n, 4, 5 + n))], "NLLLoss(reduction='none')")
-module(lambda n: [randn(3 + n, 4), torch.tensor([[3, 0, -1, 1]] * (3 + n))], "MultiLabelMarginLoss()")
-module(lambda n: [randint(7, (3 + n, 4 + n))], "Embedding(7, 5)", "Embedding(7, 5, padding_idx=1)")
-CASES["weighted CrossEntropyLoss"] = Case(lambda: nn.CrossEntropyLoss(rand(6)), six_classes)
+module(
+    lambda n: [randn(2 + n, 3, 4, 5 + n), randint(3, (2 + n, 4, 5 + n))],
+    "NLLLoss(reduction='none')",
+)
+module(
+    lambda n: [randn(3 + n, 4), torch.tensor([[3, 0, -1, 1]] * (3 + n))],
+    "MultiLabelMarginLoss()",
+)
+module(
+    lambda n: [randint(7, (3 + n, 4 + n))],
+    "Embedding(7, 5)",
+    "Embedding(7, 5, padding_idx=1)",
+)
+CASES["weighted CrossEntropyLoss"] = Case(
+    lambda: nn.CrossEntropyLoss(rand(6)), six_classes
+)
 CASES["BCEWithLogitsLoss with pos_weight"] = Case(
-    lambda: nn.BCEWithLogitsLoss(pos_weight=rand(6)), shaped((4, "6"), (4, "6"), draw=rand)
+    lambda: nn.BCEWithLogitsLoss(pos_weight=rand(6)),
+    shaped((4, "6"), (4, "6"), draw=rand),
 )
 
 expression(
@@ -210,22 +253,28 @@ expression(
     "x: x[x > 0]",
     "x: x[x > 0].log().mean()",
     "x: torch.stack(x.chunk(2, -1)).amax(0)",
-    "x: x.half().float() + x.int()",
+    "x: x.detach().half().float() * x + x.int()",
     "x: x.unfold(1, 3, 1).mean(-1)",
     "x: torch.maximum(x, torch.tensor(0.5))",
     "x: F.dropout(x, 0.0) + F.elu(x, alpha=0.5)",
 )
 expression(masked, "x, mask: torch.cumsum(x * mask, dim=1)")
 expression(masked, "x, mask: (x * mask.float()).sum(1) / mask.sum(1).clamp(min=1)")
-expression(masked, "x, mask: x.masked_fill(~mask, torch.finfo(x.dtype).min).softmax(-1)")
+expression(
+    masked, "x, mask: x.masked_fill(~mask, torch.finfo(x.dtype).min).softmax(-1)"
+)
 expression(signs, "x, y: torch.mean(torch.clamp(1 - x * y, min=0))")
 expression(ROW_PAIR, "x, y: torch.mean(1 - F.cosine_similarity(x, y, dim=1))")
 expression(ROW_PAIR, "x, y: torch.einsum('ij,ij->ij', x, y)")
 expression(ROW_PAIR, "x, y: torch.cdist(x, y, p=1)")
-expression(ROW_PAIR, "x, y: F.kl_div(x.softmax(1).log(), y.softmax(1), reduction='batchmean')")
+expression(
+    ROW_PAIR, "x, y: F.kl_div(x.softmax(1).log(), y.softmax(1), reduction='batchmean')"
+)
 expression(shaped((4,), (4, 6)), "a, b: a.unsqueeze(1) * b")
 expression(shaped((4,), (6,)), "a, b: torch.outer(a, b).cos()")
-expression(shaped((5, 5)), "x: torch.tril(x + x.T)", "x: x.diagonal().sum() + x.trace()")
+expression(
+    shaped((5, 5)), "x: torch.tril(x + x.T)", "x: x.diagonal().sum() + x.trace()"
+)
 expression(labelled, "x, y: -x.log_softmax(1)[torch.arange(x.size(0)), y].mean()")
 expression(labelled, "x, y: (F.one_hot(y, x.size(1)) * x).sum(1)")
 expression(labelled, "x, y: torch.zeros_like(x).scatter_(1, y[:, None], 0.9) * x")
@@ -354,7 +403,9 @@ def shifted_language_loss(logits, labels):
 @case(shaped((3, 2, 5, 4), (3, 2, 5, 4), draw=rand))
 def dice_loss(guess, truth, smooth=1.0):
     guess, truth = guess.view(-1), truth.view(-1)
-    return 1 - (2 * (guess * truth).sum() + smooth) / (guess.sum() + truth.sum() + smooth)
+    return 1 - (2 * (guess * truth).sum() + smooth) / (
+        guess.sum() + truth.sum() + smooth
+    )
 
 
 @case(ROWS)

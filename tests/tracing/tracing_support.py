@@ -15,14 +15,27 @@ def state(target):
     return [t for _, t in state_of(target)] if isinstance(target, nn.Module) else []
 
 
+def real(value):
+    is_complex = isinstance(value, Tensor) and value.is_complex()
+    return torch.view_as_real(value) if is_complex else value
+
+
 def outcome(function, inputs, held):
     """Results, gradients, and the state afterwards."""
     inputs = copy.deepcopy(inputs)
-    floats = [t for t in tree_leaves(inputs) if isinstance(t, Tensor) and t.is_floating_point()]
+    floats = [
+        t
+        for t in tree_leaves(inputs)
+        if isinstance(t, Tensor) and t.is_floating_point()
+    ]
     wanted = [t.requires_grad_() for t in floats] + [t for t in held if t.requires_grad]
     results = tree_leaves(function(*inputs))
     generator = torch.Generator().manual_seed(1)
-    losses = [(r * torch.randn(r.shape, generator=generator)).sum() for r in results if r.requires_grad]
+    losses = [
+        (r * torch.randn(r.shape, generator=generator)).sum()
+        for r in results
+        if r.requires_grad
+    ]
     slopes = [None] * len(wanted)
     if losses:
         slopes = torch.autograd.grad(sum(losses), wanted, allow_unused=True)
@@ -38,9 +51,12 @@ def assert_matches(text, target, inputs):
     formula, twin = plain_torch(text), copy.deepcopy(target)
 
     def traced(*inputs):
-        return formula(*tree_leaves(inputs), *state(twin))
+        leaves = [real(each) for each in tree_leaves(inputs)]
+        return formula(*leaves, *state(twin))
 
-    assert_agrees(outcome(traced, inputs, state(twin)), outcome(target, inputs, state(target)))
+    assert_agrees(
+        outcome(traced, inputs, state(twin)), outcome(target, inputs, state(target))
+    )
 
 
 def built(case):

@@ -18,7 +18,9 @@ from codegen.tracing.values import Value, as_value
 
 
 @rule("full new_full")
-def _full(space: Space, size: Sequence[Number], fill_value: Any, input: Any = None) -> Value:
+def _full(
+    space: Space, size: Sequence[Number], fill_value: Any, input: Any = None
+) -> Value:
     return Value(number(fill_value), tuple(space.dim(each) for each in size))
 
 
@@ -32,7 +34,9 @@ def _fill(space: Space, input: Value, value: Any) -> Value:
     return _full_like(space, input, value)
 
 
-def _constant(value: int, space: Space, size: Sequence[Number], input: Any = None) -> Value:
+def _constant(
+    value: int, space: Space, size: Sequence[Number], input: Any = None
+) -> Value:
     return _full(space, size, value)
 
 
@@ -69,7 +73,9 @@ def _linspace(space: Space, start: Any, end: Any, steps: Number) -> Value:
     first, last, dim = as_value(start).term, as_value(end).term, space.dim(steps, "I")
     if not space.sizes.holds(steps > 1):
         return Value(first, (dim,))
-    return Value(apply("lerp", first, last, apply("div", position(dim), steps - 1)), (dim,))
+    return Value(
+        apply("lerp", first, last, apply("div", position(dim), steps - 1)), (dim,)
+    )
 
 
 @rule("eye")

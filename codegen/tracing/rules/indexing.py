@@ -51,7 +51,9 @@ def _indexed(
     return Value(take(space, input.term, picks), (*kept[:at], *shared, *kept[at:]))
 
 
-def _mask(space: Space, input: Value, indices: Sequence[Value | None]) -> tuple[Term, int] | None:
+def _mask(
+    space: Space, input: Value, indices: Sequence[Value | None]
+) -> tuple[Term, int] | None:
     """The mask of `x[mask]` or `x[:, mask]`, and where its dimensions end."""
     given = [(place, index) for place, index in enumerate(indices) if index]
     if all(index.term.kind != "bool" for _, index in given):
@@ -149,7 +151,9 @@ def _added(space: Space, input: Value, dim: int, index: Value, src: Value) -> Va
 
 
 @rule("scatter_add")
-def _scatter_add(space: Space, input: Value, dim: int, index: Value, src: Value) -> Value:
+def _scatter_add(
+    space: Space, input: Value, dim: int, index: Value, src: Value
+) -> Value:
     _spanning(space, input, dim, index)
     return _added(space, input, dim, index, _cropped(space, src, index, but=None))
 
@@ -175,7 +179,12 @@ def _written(space: Space, input: Value, dim: int, index: Value, src: Value) -> 
 
 @rule("scatter")
 def _scatter(
-    space: Space, input: Value, dim: int, index: Value, src: Any = None, value: Any = None
+    space: Space,
+    input: Value,
+    dim: int,
+    index: Value,
+    src: Any = None,
+    value: Any = None,
 ) -> Value:
     _spanning(space, input, dim, index)
     if src is None and not index.at(dim):
@@ -187,7 +196,11 @@ def _scatter(
 
 @rule("index_put _unsafe_index_put", selections=True)
 def _index_put(
-    space: Space, input: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
+    space: Space,
+    input: Value,
+    indices: Sequence[Value | None],
+    values: Value,
+    accumulate: bool,
 ) -> Value:
     if input.mask or any(index and index.mask for index in indices):
         raise TraceError("a write into `x[mask]` cannot be said in a formula")
@@ -197,7 +210,9 @@ def _index_put(
         if values.mask and are_alike(values.mask, mask):
             new = conform(space, values, (flat(input.dims[:end]), *rest))
         elif values.mask or flat(values.dims[: max(len(values.dims) - len(rest), 0)]):
-            raise TraceError("`x[mask] = y` needs a `y` that is picked by the same mask")
+            raise TraceError(
+                "`x[mask] = y` needs a `y` that is picked by the same mask"
+            )
         else:
             new = conform(space, values, rest)
         new = apply("add", input.term, new) if accumulate else new

@@ -39,7 +39,9 @@ def _binary_cross_entropy(
 ) -> Tensor:
     # Torch floors each logarithm, and floors the denominator of the gradient apart.
     p, floor = input.detach(), -100
-    loss = (target - 1) * (-p).log1p().clamp_min(floor) - target * p.log().clamp_min(floor)
+    loss = (target - 1) * (-p).log1p().clamp_min(floor) - target * p.log().clamp_min(
+        floor
+    )
     slope = (p - target.detach()) / (p * (1 - p)).clamp_min(1e-12)
     loss = loss + (input - p) * slope
     return _reduced(loss if weight is None else loss * weight, reduction)
@@ -110,6 +112,18 @@ def _cross_entropy(
     if not isinstance(label_smoothing, float) or label_smoothing:
         target = target * (1 - label_smoothing) + label_smoothing / input.shape[dim]
     return _reduced(-(_weighted(log_p, weight) * target).sum(dim), reduction)
+
+
+@composite("multilabel_margin_loss")
+def _multilabel_margin(input: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """Torch's decomposition also counts the labels after a row's first -1."""
+    listed = (target < 0).cumsum(-1) == 0
+    label = torch.where(listed, target, 0)
+    classes = torch.arange(input.shape[-1], device=input.device)
+    is_label = ((label[..., None] == classes) & listed[..., None]).any(-2)
+    margin = (1 - input.gather(-1, label)[..., None] + input.unsqueeze(-2)).relu()
+    counted = torch.where(listed[..., None] & ~is_label.unsqueeze(-2), margin, 0)
+    return _reduced(counted.sum((-2, -1)) / input.shape[-1], reduction)
 
 
 def gaussian_nll_loss(

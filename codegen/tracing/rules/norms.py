@@ -51,7 +51,10 @@ def _layer_norm(
 
 @composite("rms_norm")
 def _rms_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, eps: float | None
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None,
+    eps: float | None,
 ) -> Tensor:
     if eps is None:
         eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
@@ -88,10 +91,14 @@ def _with_running_statistics(
         return (input - mean) * torch.rsqrt(variance + eps)
     normal = _standardised(input, dims, eps)
     count = math.prod(input.shape[dim] for dim in dims)
-    mean, unbiased = input.mean(dims), input.var(dims, correction=0) * count / (count - 1)
+    mean, unbiased = input.mean(dims), input.var(dims, correction=0) * count / (
+        count - 1
+    )
     for kept, seen in zip(running, (mean, unbiased)):
         if kept is not None:
-            kept.copy_(kept.lerp((seen if 0 in dims else seen.mean(0)).to(kept), momentum))
+            kept.copy_(
+                kept.lerp((seen if 0 in dims else seen.mean(0)).to(kept), momentum)
+            )
     return normal
 
 
@@ -125,7 +132,9 @@ def _instance_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     dims, running = list(range(2, input.dim())), (running_mean, running_var)
-    normal = _with_running_statistics(input, dims, running, use_input_stats, momentum, eps)
+    normal = _with_running_statistics(
+        input, dims, running, use_input_stats, momentum, eps
+    )
     return _affine(normal, *_by_channel(input, weight, bias))
 
 

@@ -25,7 +25,9 @@ from codegen.tracing.values import (
 _NO_END = 2**62
 
 
-def _bounds(space: Space, size: Number, start: Number, end: Number) -> tuple[Number, Number]:
+def _bounds(
+    space: Space, size: Number, start: Number, end: Number
+) -> tuple[Number, Number]:
     holds = space.sizes.holds
 
     def clamped(bound: Number) -> Number:
@@ -77,7 +79,13 @@ def _select(space: Space, input: Value, dim: int, index: Number) -> Value:
 
 @rule("slice_scatter")
 def slice_scatter(
-    space: Space, input: Value, src: Value, dim: int, start: Number, end: Number, step: Number
+    space: Space,
+    input: Value,
+    src: Value,
+    dim: int,
+    start: Number,
+    end: Number,
+    step: Number,
 ) -> Value:
     own, sizes = input.at(dim), space.sizes
     size = space.size(own)
@@ -101,7 +109,9 @@ def slice_scatter(
 
 
 @rule("select_scatter")
-def select_scatter(space: Space, input: Value, src: Value, dim: int, index: Number) -> Value:
+def select_scatter(
+    space: Space, input: Value, src: Value, dim: int, index: Number
+) -> Value:
     own = input.at(dim)
     here = apply("eq", position(own), _place(space, own, index))
     new = conform(space, src, input.with_dim(dim, []).dims)
@@ -115,7 +125,9 @@ def _narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 @composite("split_with_sizes")
-def _split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int) -> list[Tensor]:
+def _split_with_sizes(
+    input: Tensor, split_sizes: Sequence[int], dim: int
+) -> list[Tensor]:
     if sum(split_sizes) != input.shape[dim]:
         raise RuntimeError("the sizes of the parts do not add up to the whole")
     starts = [sum(split_sizes[:place]) for place in range(len(split_sizes))]
@@ -165,7 +177,9 @@ def _cat(space: Space, tensors: Sequence[Value], dim: int) -> Value:
         terms.append(conform(space, value, dims))
         parts.append(dims[dim])
     kind = common_kind(terms)
-    term = call("cat", terms, (whole,), *parts, kind=kind, drops=flat(parts), adds=[whole])
+    term = call(
+        "cat", terms, (whole,), *parts, kind=kind, drops=flat(parts), adds=[whole]
+    )
     return Value(term, (*others[:dim], (whole,), *others[dim + 1 :]))
 
 

@@ -38,7 +38,9 @@ _RENAMED = {
 }
 # Their gradient is finite wherever their operands are.
 _HARMLESS = frozenset("add sub mul neg abs where eq ne lt le gt ge".split())
-_WRAPPING = frozenset("add sub mul neg pow square bitwise_not bitwise_left_shift".split())
+_WRAPPING = frozenset(
+    "add sub mul neg pow square bitwise_not bitwise_left_shift".split()
+)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -108,8 +108,12 @@ def _with_mean(
 
 
 @rule("linalg_vector_norm")
-def _vector_norm(space: Space, input: Value, ord: Number, dim: Dims, keepdim: bool) -> Value:
-    return _reduced("norm", space, input, dim, keepdim, **({} if ord == 2 else {"p": ord}))
+def _vector_norm(
+    space: Space, input: Value, ord: Number, dim: Dims, keepdim: bool
+) -> Value:
+    return _reduced(
+        "norm", space, input, dim, keepdim, **({} if ord == 2 else {"p": ord})
+    )
 
 
 @rule("norm")
@@ -164,7 +168,9 @@ def _scan(name: str, space: Space, input: Value, dim: int) -> Value:
     return replace(input, term=call(name, term, (axis,), kind=_kind(name, term)))
 
 
-def _running_extreme(name: str, space: Space, input: Value, dim: int) -> tuple[Value, Value]:
+def _running_extreme(
+    name: str, space: Space, input: Value, dim: int
+) -> tuple[Value, Value]:
     input, axis = solid(space, input, dim)
     best = _scan(name, space, input, dim)
     is_new = apply("eq", input.term, best.term)
@@ -234,3 +240,19 @@ def _median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any
     middle = _kthvalue(input, (input.shape[dim] + 1) // 2, dim, keepdim)
     last = _kthvalue(input, input.shape[dim], dim, keepdim)
     return tuple(torch.where(last[0].isnan(), *pair) for pair in zip(last, middle))
+
+
+@composite("cdist")
+def _cdist(x1: Tensor, x2: Tensor, p: float) -> Tensor:
+    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+@composite("histc")
+def _histc(input: Tensor, bins: int, min: float, max: float) -> Any:
+    """With equal bounds, torch takes them from the values."""
+    if min == max:
+        return NotImplemented
+    values = input.detach().reshape(-1, 1)
+    places = ((values - min) * bins / (max - min)).floor().clamp_max(bins - 1)
+    hits = places == torch.arange(bins, device=input.device)
+    return (hits & (values <= max)).sum(0)

@@ -39,11 +39,15 @@ def _unsqueeze(space: Space, input: Value, dim: int) -> Value:
 
 
 @rule("squeeze")
-def _squeeze(space: Space, input: Value, dim: int | Sequence[int] | None = None) -> Value:
+def _squeeze(
+    space: Space, input: Value, dim: int | Sequence[int] | None = None
+) -> Value:
     every = range(len(input.dims))
     asked = every if dim is None else [dim] if isinstance(dim, int) else dim
     places = {input.place(each) for each in asked}.intersection(every)
-    gone = {p for p in places if space.sizes.holds(sympy.Eq(space.size(input.at(p)), 1))}
+    gone = {
+        p for p in places if space.sizes.holds(sympy.Eq(space.size(input.at(p)), 1))
+    }
     term = conform(space, input, [() if p in gone else input.at(p) for p in every])
     return Value(term, tuple(input.at(p) for p in every if p not in gone))
 
@@ -127,7 +131,9 @@ def _peel(space: Space, axes: list[Axis], size: Number, at_start: bool) -> Dim |
     if example == missing:
         sizes.equate(space.size((*before, queue[count])), size)
         return taken(count + 1)
-    parts = space.split(queue[count], sizes.quotient(size, space.size(before)), at_start)
+    parts = space.split(
+        queue[count], sizes.quotient(size, space.size(before)), at_start
+    )
     if parts is None:
         return None
     queue[count : count + 1] = parts[::step]
@@ -165,7 +171,9 @@ def _repeat(space: Space, input: Value, repeats: Sequence[Number]) -> Value:
 
 
 @rule("repeat_interleave")
-def _repeat_interleave(space: Space, input: Value, repeats: Number, dim: int | None) -> Value:
+def _repeat_interleave(
+    space: Space, input: Value, repeats: Number, dim: int | None
+) -> Value:
     if dim is None:
         input, dim = _flatten(space, input, 0, -1), 0
     return input.with_dim(dim, [(*input.at(dim), *space.dim(repeats, "R"))])
@@ -179,7 +187,9 @@ def _flip(space: Space, input: Value, dims: Sequence[int]) -> Value:
 
 
 @rule("roll")
-def _roll(space: Space, input: Value, shifts: Sequence[Number], dims: Sequence[int]) -> Value:
+def _roll(
+    space: Space, input: Value, shifts: Sequence[Number], dims: Sequence[int]
+) -> Value:
     term = input.term
     for own, shift in zip([input.at(d) for d in dims] or [flat(input.dims)], shifts):
         index = apply("remainder", position(own) - shift, space.size(own))

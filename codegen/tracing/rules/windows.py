@@ -57,7 +57,9 @@ def _sliding(
         else:
             holds(room >= 0)
             count = floor_div(room, step) + 1
-        out, taps = (space.axis(count, f"O{letter}"),), (space.axis(size, f"K{letter}"),)
+        out, taps = (space.axis(count, f"O{letter}"),), (
+            space.axis(size, f"K{letter}"),
+        )
         index = position(out) * step + position(taps) * gap - pad
         windows.append(_Window(source, out, taps, index, ceil_mode or pad != 0))
     return windows
@@ -102,7 +104,9 @@ def _over_taps(name: str, term: Term, windows: Sequence[_Window]) -> Term:
     return fold(name, term, taps) if taps else term
 
 
-def _maxima(space: Space, input: Value, windows: Sequence[_Window]) -> tuple[Value, Value]:
+def _maxima(
+    space: Space, input: Value, windows: Sequence[_Window]
+) -> tuple[Value, Value]:
     lowest = -math.inf if input.term.kind == "float" else -(2**63 - 1)
     taps = _read(space, input, windows, lowest)
     best = _over_taps("amax", taps, windows)
@@ -180,7 +184,9 @@ def _adaptive_avg(rank: int, space: Space, input: Value, output_size: Numbers) -
     return _pooled(input, windows, apply("div", total, reduce(Term.__mul__, counts)))
 
 
-def _padded(mode: str, space: Space, input: Value, padding: Numbers, fill: Any) -> Value:
+def _padded(
+    mode: str, space: Space, input: Value, padding: Numbers, fill: Any
+) -> Value:
     for place, (before, after) in enumerate(zip(padding[::2], padding[1::2])):
         if before == 0 and after == 0:
             continue
@@ -210,7 +216,9 @@ def _pad(
 
 
 @rule("unfold")
-def _unfold(space: Space, input: Value, dimension: int, size: Number, step: Number) -> Value:
+def _unfold(
+    space: Space, input: Value, dimension: int, size: Number, step: Number
+) -> Value:
     alone = Value(input.term, (input.at(dimension),))
     (window,) = _sliding(space, alone, 1, (size, step, 0, 1), False)
     term = take(space, input.term, [(window.source, window.index)])
