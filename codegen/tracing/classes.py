@@ -44,8 +44,8 @@ def find_classes(
     # One narrow tensor among wide ones shows a result that follows it, and one wide tensor
     # among narrow ones shows whether that takes part in promotion.
     for name in floats[:_MOST_MIXED] if len(floats) > 1 else ():
-        rest, own = _FLOATS[:2] if name == floats[0] else _FLOATS[1::-1]
-        mixed = {**dtypes, **dict.fromkeys(floats, rest), name: own}
+        rest, odd = _FLOATS[:2] if name == floats[0] else _FLOATS[1::-1]
+        mixed = {**dtypes, **dict.fromkeys(floats, rest), name: odd}
         if mixed != dtypes and (found := results_at(mixed)) is not None:
             seen.append((mixed, found))
     like_first = [name for name in floats if dtypes[name] == dtypes[floats[0]]]

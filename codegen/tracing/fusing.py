@@ -11,7 +11,7 @@ import threading
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +49,7 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self.unfused = function
         self._surroundings = Surroundings(function)
-        self._variants: dict[Hashable, list[_Variant]] = {}
+        self._variants: dict[object, list[_Variant]] = {}
 
     def __get__(self, owner: Any, _: Any = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
@@ -153,7 +153,7 @@ def _built(text: str) -> types.ModuleType:
 
 
 @functools.cache
-def _fused_class(cls: type[nn.Module]) -> type[nn.Module]:
+def _fused_class(cls: Any) -> type[nn.Module]:
     def pickled(self: nn.Module, _: Any) -> Any:
         return fused, (_sharing_state(cls, self),)
 
@@ -173,7 +173,7 @@ def fused(target: Any) -> Any:
             raise TraceError("this module's `forward` was replaced; fuse that function")
         if isinstance(type(target).forward, Fused):
             return target
-        return _sharing_state(_fused_class(type(target)), target)
+        return _sharing_state(_fused_class(cast(Hashable, type(target))), target)
     if isinstance(target, type) and issubclass(target, nn.Module):
         # A subclass would break the class's own `super(Name, self)`.
         target.forward = fused(target.forward)  # type: ignore[method-assign]

@@ -43,6 +43,8 @@ class Interceptor(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             return self._literal(func, args, kwargs)
+        if func is torch.linspace and not any(isinstance(a, Tensor) for a in args):
+            return self._with_integers(torch.ops.aten.linspace.default, args, kwargs)
         if not args or not isinstance(args[0], Traced):
             return func(*args, **kwargs)
         if name in ("tolist", "numpy", "__array__", "data_ptr", "untyped_storage"):
@@ -58,7 +60,7 @@ class Interceptor(TorchFunctionMode):
             indices = args[1] if isinstance(args[1], tuple) else (args[1],)
             masks = [i for i in indices[:1] if isinstance(i, Tensor)]
             if masks and all(i is ... or i == slice(None) for i in indices[1:]):
-                return args[0].index_put_(masks, args[2])
+                return args[0].index_put_(tuple(masks), args[2])
         if func is F.gaussian_nll_loss:
             return gaussian_nll_loss(*args, **kwargs)
         if name in ("__get__", "__set__") and func.__self__.__name__ == "data":
@@ -80,6 +82,8 @@ class Interceptor(TorchFunctionMode):
             own = given[parameter.name]
             listed = list(own) if isinstance(own, list | tuple) else [own] * parameter.N
             given[parameter.name] = [] if own is None else listed
+        if given.get("device") is not None:
+            given["device"] = torch.device(given["device"])
         with _disable_current_modes():
             return self._recorder.__torch_dispatch__(op, (), (), given)
 

@@ -87,7 +87,9 @@ class Lowering:
             ]:
                 tiles.append(starting[0])
                 reached += size(starting[0].args[3])
-            if len(tiles) > 1 and sizes.are_equal(reached, size(cuts[0].args[1])):
+            if len(tiles) > 1 and sizes.are_checked_equal(
+                reached, size(cuts[0].args[1])
+            ):
                 parts = [tile.args[3] for tile in tiles]
                 self._unpacked |= {tile: (parts, p) for p, tile in enumerate(tiles)}
 

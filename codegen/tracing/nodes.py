@@ -89,7 +89,7 @@ class Node:
             return "=".join(listed), _ATOM
         if op == "mask":
             return f"{args[0]._within(names, _ATOM)}[{listed[1]}]", _ATOM
-        opening, closing = op if op in ("[]", "()") else (f"{op}(", ")")
+        opening, closing = (op[0], op[1]) if op in ("[]", "()") else (f"{op}(", ")")
         return opening + ", ".join(listed) + closing, _ATOM
 
     def below(self, stop: Mapping[Node, Any]) -> Iterator[Node]:

@@ -17,7 +17,7 @@ from codegen.tracing import complex_numbers, rules
 from codegen.tracing.aliases import write_back
 from codegen.tracing.axes import Space
 from codegen.tracing.complex_numbers import MAKE_COMPLEX, Complex
-from codegen.tracing.errors import TraceError, frames_below, is_users
+from codegen.tracing.errors import TraceError, blamed, frames_below, is_users
 from codegen.tracing.refusals import CUSTOM_GRADIENT, refusal
 from codegen.tracing.rules.parts import stack
 from codegen.tracing.rules.pointwise import converted, fitted
@@ -65,6 +65,16 @@ def _unbound(op: Any, given: Mapping[str, Any]) -> tuple[list[Any], dict[str, An
     return args, {
         k: v for k, v in keywords.items() if v is not defaults.get(k, _REQUIRED)
     }
+
+
+def _expanded(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """By torch's own definition, if that is made of other ops and takes symbolic sizes."""
+    try:
+        return op.decompose(*args, **kwargs)
+    except RuntimeError as error:
+        if "aten::size" in str(error) or "symbolic sizes" in str(error):
+            return NotImplemented
+        raise
 
 
 def _refuse_foreign(value: Any) -> None:
@@ -120,7 +130,10 @@ class Recorder(TorchDispatchMode):
         for frame in dict.fromkeys([*earlier, *self._frames]):
             code = frame.f_code
             if code is torch.autograd.Function.apply.__func__.__code__:  # type: ignore[attr-defined]
-                raise TraceError(CUSTOM_GRADIENT)
+                callers = frames_below(self._top)
+                places = [(f.f_code.co_filename, f.f_lineno) for f in callers]
+                outside = places[callers.index(frame) :]
+                raise TraceError(CUSTOM_GRADIENT, blamed(outside))
             if is_own := is_users(code.co_filename):
                 self._shadow_builtins(frame.f_globals)
             if is_own or code.co_filename.startswith(_RULES_FOLDER):
@@ -190,7 +203,7 @@ class Recorder(TorchDispatchMode):
             raise TraceError(why)
         args, kwargs = _unbound(op, given)
         with self._inside():
-            found = op.decompose(*args, **kwargs)
+            found = _expanded(op, args, kwargs)
             if found is NotImplemented and op in decomposition_table:
                 found = decomposition_table[op](*args, **kwargs)
         if found is NotImplemented:
@@ -204,7 +217,7 @@ class Recorder(TorchDispatchMode):
                 name, given, lambda x: op(x, *args[1:], **kwargs)
             )
             if found is NotImplemented:
-                found = op.decompose(*args, **kwargs)
+                found = _expanded(op, args, kwargs)
         if found is NotImplemented:
             raise TraceError(
                 f"`{name}` of a complex tensor cannot be said in a formula"
@@ -225,6 +238,8 @@ class Recorder(TorchDispatchMode):
         if "device" in plain:
             plain["device"] = torch.device("meta")
         args, kwargs = _unbound(op, plain)
+        # Decompositions take traced tensors for contiguous, whatever their shadows are.
+        op = torch.ops.aten.reshape.default if op is torch.ops.aten.view.default else op
         return op(*args, **kwargs)
 
     def _operands(

@@ -25,6 +25,7 @@ _REASONS = {
     "the size of this result depends on values, which only `x[mask]` may": """
         nonzero nonzero_numpy argwhere _unique2 unique_dim unique_consecutive bincount
         """,
+    "torch defines this only for fixed sizes, so it cannot be traced": "size",
     "a formula cannot see how a tensor lies in memory; use slices and `reshape`": """
         as_strided data_ptr untyped_storage set resize resize_as
         """,

@@ -107,6 +107,11 @@ class Sizes:
         difference = self.simplified(a - b)
         return bool(difference == 0 or sympy.expand(difference) == 0)
 
+    def are_checked_equal(self, a: Number, b: Number) -> bool:
+        """In every call that the entry accepts."""
+        equal = _by_residues(self.simplified(sympy.Eq(a, b)))
+        return self.are_equal(a, b) or equal in self.conditions()
+
     def _answer(self, question: Number) -> Number:
         found = self.example(question)
         if isinstance(found, bool):

@@ -19,7 +19,7 @@ _PLAIN = (bool, int, float, str, type(None), torch.dtype)
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 
 
-def structure_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+def structure_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
     """A number that is a whole argument counts only by its type."""
     own = [
         type(each) if type(each) in (int, float) else _structure(each)
@@ -28,7 +28,7 @@ def structure_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
     return *own, *kwargs
 
 
-def _structure(value: Any, is_open: bool = True) -> Hashable:
+def _structure(value: Any, is_open: bool = True) -> object:
     """`is_open` says whether to look at an object's attributes."""
     if isinstance(value, Tensor):
         return value.dtype, value.dim(), value.device
@@ -56,7 +56,7 @@ class Surroundings:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
-    def now(self) -> Hashable:
+    def now(self) -> object:
         return tuple([_structure(read()) for read in self._readers])
 
     @cached_property

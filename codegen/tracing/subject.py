@@ -254,6 +254,8 @@ def _arguments(
                 )
             )
     state = list(state_of(module)) if module is not None else []
+    if any(nn.parameter.is_lazy(tensor) for _, tensor in state):
+        raise TraceError("a lazy module has no parameters yet; call it once first")
     last_words = [path[-1] for path, _ in state]
     for path, tensor in state:
         words = path[-1:] if last_words.count(path[-1]) == 1 else path
@@ -261,7 +263,8 @@ def _arguments(
             Argument(legal_name("_".join(words), taken), "state", path, tensor)
         )
     for key, parameter in signature.parameters.items():
-        if key not in given and type(default := parameter.default) in (int, float):
+        default: Any = parameter.default
+        if key not in given and type(default) in (int, float):
             if parameter.kind != parameter.POSITIONAL_ONLY and abs(default) < 2**63:
                 name = legal_name(key, taken)
                 found.append(

@@ -121,7 +121,7 @@ def call(
 def apply(op: str, *args: Any, **keywords: Any) -> Term:
     """A pointwise function."""
     operands = [number(each) for each in args]
-    named = {
+    named: dict[str, Any] = {
         k: repr(v) if isinstance(v, str) else number(v) for k, v in keywords.items()
     }
     typing = Typing.ORDERED if op == "where" else ROWS[op][0].typing

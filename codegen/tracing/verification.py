@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -167,6 +167,7 @@ def _outcome(
         results = [leaf for _, leaf in leaves(function(given)) if leaf is not None]
         found = {f"result {place}": result for place, result in enumerate(results)}
         found |= {f"what it writes to `{name}`": given[name] for name in written}
+        slopes: Sequence[Tensor | None] = [None] * len(wanted)
         if outputs := [result for result in results if result.requires_grad]:
             generator = torch.Generator().manual_seed(0)
             seeds = [
@@ -175,8 +176,6 @@ def _outcome(
             slopes = torch.autograd.grad(
                 outputs, [*wanted.values()], seeds, allow_unused=True
             )
-        else:
-            slopes = (None,) * len(wanted)
         for (name, value), slope in zip(wanted.items(), slopes):
             zero = torch.zeros_like(value)
             found[f"the gradient of `{name}`"] = zero if slope is None else slope

@@ -236,3 +236,13 @@ def _diagonal(space: Space, input: Value, offset: int, dim1: int, dim2: int) -> 
     gone = (input.place(dim1), input.place(dim2))
     kept = [own for place, own in enumerate(input.dims) if place not in gone]
     return Value(take(space, input.term, picks), (*kept, dim))
+
+
+@composite("take_along_dim")
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        return input.flatten()[indices.flatten()]
+    sizes = [b if a == 1 else a for a, b in zip(input.shape, indices.shape)]
+    sizes[dim] = -1
+    indices = torch.where(indices < 0, indices + input.shape[dim], indices)
+    return input.expand(sizes).gather(dim, indices.expand(sizes))

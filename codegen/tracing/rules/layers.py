@@ -21,18 +21,24 @@ def _rrelu(input: Tensor, lower: float, upper: float, training: bool) -> Any:
 
 
 @composite("matmul")
-def _outer_product(input: Tensor, other: Tensor) -> Any:
-    """Rotary embeddings get their angles as a column times a row."""
-    if min(input.dim(), other.dim()) < 2 or input.shape[-1] != 1:
+def _of_vectors(input: Tensor, other: Tensor) -> Any:
+    """A column times a row, as in rotary embeddings, or a row times a column."""
+    if input.dim() == other.dim() == 1:
+        return (input * other).sum()
+    if min(input.dim(), other.dim()) < 2:
         return NotImplemented
-    return input * other if other.shape[-2] == 1 else NotImplemented
+    if input.shape[-1] == 1 and other.shape[-2] == 1:
+        return input * other
+    if input.shape[-2] == 1 and other.shape[-1] == 1:
+        return (input * other.mT).sum(-1, keepdim=True)
+    return NotImplemented
 
 
 @composite("mm bmm")
-def _batched_outer_product(input: Tensor, mat2: Tensor) -> Any:
-    return _outer_product(input, mat2)
+def _of_batched_vectors(input: Tensor, mat2: Tensor) -> Any:
+    return _of_vectors(input, mat2)
 
 
 @composite("dot")
 def _dot(input: Tensor, tensor: Tensor) -> Tensor:
-    return (input * tensor).sum()
+    return _of_vectors(input, tensor)

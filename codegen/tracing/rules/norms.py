@@ -11,7 +11,7 @@ from torch import Tensor
 from codegen.tracing.rules.table import composite
 
 
-def _standardised(input: Tensor, dims: Sequence[int], eps: float) -> Tensor:
+def _standardised(input: Tensor, dims: list[int], eps: float) -> Tensor:
     mean = input.mean(dims, keepdim=True)
     variance = input.var(dims, correction=0, keepdim=True)
     return (input - mean) * torch.rsqrt(variance + eps)

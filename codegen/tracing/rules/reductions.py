@@ -37,7 +37,7 @@ def _kind(name: str, term: Term) -> Kind:
 
 
 def fold(name: str, term: Term, axes: Dim, **options: Any) -> Term:
-    named = {key: number(value) for key, value in options.items()}
+    named: dict[str, Any] = {key: number(value) for key, value in options.items()}
     kind = _kind(name, term)
     return call(name, spread(term, axes), Over(axes), kind=kind, drops=axes, **named)
 

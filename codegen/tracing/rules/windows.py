@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 
@@ -19,7 +20,8 @@ from codegen.tracing.values import Value, take
 Numbers = Sequence[Number]
 
 
-class _Window(NamedTuple):
+@dataclass(frozen=True)
+class _Window:
     """Along one dimension. `inside` is false at the taps that do not count."""
 
     source: Dim
