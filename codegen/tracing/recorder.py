@@ -17,8 +17,8 @@ from codegen.tracing import complex_numbers, rules
 from codegen.tracing.aliases import write_back
 from codegen.tracing.axes import Space
 from codegen.tracing.complex_numbers import MAKE_COMPLEX, Complex
-from codegen.tracing.errors import TraceError, blamed, frames_below, is_users
-from codegen.tracing.refusals import CUSTOM_GRADIENT, refusal
+from codegen.tracing.errors import TraceError, frames_below, is_users
+from codegen.tracing.refusals import refusal, refuse_custom_gradient
 from codegen.tracing.rules.parts import stack
 from codegen.tracing.rules.pointwise import converted, fitted
 from codegen.tracing.rules.table import Rule, find_rule
@@ -127,13 +127,9 @@ class Recorder(TorchDispatchMode):
         A function that has returned since the last op still shows its last assignment.
         """
         earlier, self._frames = self._frames, frames_below(self._top)[::-1]
+        refuse_custom_gradient(self._frames)
         for frame in dict.fromkeys([*earlier, *self._frames]):
             code = frame.f_code
-            if code is torch.autograd.Function.apply.__func__.__code__:  # type: ignore[attr-defined]
-                callers = frames_below(self._top)
-                places = [(f.f_code.co_filename, f.f_lineno) for f in callers]
-                outside = places[callers.index(frame) :]
-                raise TraceError(CUSTOM_GRADIENT, blamed(outside))
             if is_own := is_users(code.co_filename):
                 self._shadow_builtins(frame.f_globals)
             if is_own or code.co_filename.startswith(_RULES_FOLDER):

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import torch
+
+from codegen.tracing.errors import TraceError, blamed
 
 _OUTSIDE = "keep it in torch, and trace what comes before or after it"
 _REASONS = {
@@ -31,7 +36,7 @@ _REASONS = {
         """,
 }
 _BY_NAME = {name: why for why, names in _REASONS.items() for name in names.split()}
-CUSTOM_GRADIENT = (
+_CUSTOM_GRADIENT = (
     "the `backward` of a `torch.autograd.Function` cannot be traced; write the gradient "
     "with `detach`, as in `x + (x.round() - x).detach()`"
 )
@@ -54,3 +59,17 @@ def _random(name: str) -> str:
         f"`{name}` draws random numbers, which a formula cannot; "
         "pass them as a tensor, or put the module in `eval()` mode"
     )
+
+
+def refuse_custom_gradient(frames: Sequence[FrameType]) -> None:
+    """`frames` are outermost first. A `Function` runs its `forward` with grad disabled."""
+    if torch.is_grad_enabled():
+        return
+    classes: list[Any] = [torch.autograd.Function]
+    for each in classes:
+        classes += each.__subclasses__()
+    forwards = {getattr(inspect.unwrap(c.forward), "__code__", None) for c in classes}
+    for depth, frame in enumerate(frames):
+        if frame.f_code in forwards:
+            callers = [(f.f_code.co_filename, f.f_lineno) for f in frames[:depth]]
+            raise TraceError(_CUSTOM_GRADIENT, blamed(reversed(callers)))

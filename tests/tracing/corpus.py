@@ -222,7 +222,7 @@ expression(
     "x: (torch.argmax(x, dim=1), x.argmin(), x.max())",
     "x: torch.prod(x, dim=1)",
     "x: torch.logsumexp(x, dim=1, keepdim=True)",
-    "x: torch.aminmax(x, dim=-1)",
+    "x: torch.aminmax(x.detach(), dim=-1)",
     "x: torch.nansum(x, 1) + torch.nanmean(x, 1)",
     "x: torch.cumsum(x, dim=1)",
     "x: torch.cumprod(x, dim=1)",
