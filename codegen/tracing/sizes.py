@@ -145,18 +145,23 @@ class Sizes:
             for own, other in ((a, b), (b, a))
             if self.is_free(own) and not other.has(own) and other.is_integer
         ]
-        if not sides and len(symbols := (a - b).free_symbols) == 1:
-            # A sum with a constant, as in `N - 1 == 3`, has one solution.
-            (own,) = symbols
-            varying = sympy.expand(a - b).as_coeff_Add()[1]
-            if self.is_free(own) and varying.as_coeff_Mul()[1] == own:
-                sides = [(own, self._examples[own])]
+        sides = sides or self._solutions(sympy.expand(a - b))
         if not sides:
             self._conditions.append(sympy.Eq(a, b))
             return
         own, other = max(sides, key=lambda side: side[0].name)
         self._solved = {s: v.xreplace({own: other}) for s, v in self._solved.items()}
         self._solved[own] = other
+
+    def _solutions(self, zero: Number) -> list[tuple[sympy.Symbol, Number]]:
+        """Of a sum, as in `M - 1 == T - 1`, for each size that stands alone in it."""
+        found = []
+        for term in sympy.Add.make_args(zero):
+            factor, own = term.as_coeff_Mul()
+            other = (term - zero) / factor
+            if self.is_free(own) and not other.has(own) and other.is_integer:
+                found.append((own, other))
+        return found
 
     def is_free(self, size: Number) -> bool:
         return bool(size.is_Symbol) and size not in self.arguments

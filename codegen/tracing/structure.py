@@ -25,7 +25,8 @@ def structure_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
         type(each) if type(each) in (int, float) else _structure(each)
         for each in (*args, *kwargs.values())
     ]
-    return *own, *kwargs
+    autocasts = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+    return *own, *kwargs, autocasts
 
 
 def _structure(value: Any, is_open: bool = True) -> object:

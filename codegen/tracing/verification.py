@@ -64,12 +64,18 @@ def verify(
         try:
             expected, fixed = _truth(subject, values, written)
             found = _outcome(lambda given: formula(**given), values, written, fixed)
+            # One entry serves for inference too, so the function must not tell them apart.
+            inferred = _outcome(torch.no_grad()(subject.run), values, written, values)
         except Exception as error:
             if is_given:
                 reason = f"the examples raise {type(error).__name__}: {error}"
                 raise TraceError(reason, subject.place) from error
             continue
-        if not (difference := _difference(found, expected, "float16" in text)):
+        is_half = "float16" in text
+        difference = _difference(found, expected, is_half)
+        if not difference and (key := _difference(found, inferred, is_half)):
+            difference = f"{key} under `no_grad`"
+        if not difference:
             return
         first = first or difference
     raise TraceError(

@@ -132,6 +132,16 @@ def test_a_copy_of_a_fused_module_has_its_own_parameters(builds):
     assert_agrees(fused(x, x), expected)
 
 
+def test_under_autocast_a_loss_is_float32_as_in_torch(builds):
+    def loss(x, y):
+        return nn.functional.mse_loss(x.tanh(), y)
+
+    fused, (x, y) = fuse(loss), randn(2, 4, 6).bfloat16()
+    assert fused(x, y).dtype == torch.bfloat16
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(fused(x, y), loss(x, y), rtol=0.02, atol=0)
+
+
 def test_it_never_falls_back(builds):
     fused = fuse(originals.project)
     for _ in range(2):

@@ -216,6 +216,7 @@ OUTSIDE = randn(3)
         (lambda x: x.view(2, 2), "tracing stopped at RuntimeError"),
         (lambda x, y: x, "do not fit"),
         (lambda x: x * 2 if x.requires_grad else x, "differs from the function"),
+        (lambda x: x * 2 if torch.is_grad_enabled() else x, "under `no_grad`"),
         (Counter(), "sets its attribute `calls`"),
         (nn.ReLU, "is a class"),
         (3, "expected a function"),

@@ -50,6 +50,9 @@ def _sliding(
     for source, letter, size, step, pad, gap in zip(
         input.dims[-rank:], _letters(rank), kernel, stride or kernel, *rest
     ):
+        if (size, step, pad) == (1, 1, 0):
+            windows.append(_Window(source, source, (), position(source), False))
+            continue
         length = space.size(source)
         room = length + 2 * pad - gap * (size - 1) - 1
         holds(sympy.And(size >= 1, step >= 1, pad >= 0))
@@ -87,7 +90,7 @@ def _read(space: Space, input: Value, windows: Sequence[_Window], fill: Any) -> 
     new = flat(dim for window in windows for dim in (window.out, window.taps))
     space.keep_apart([*flat(input.dims[: -len(windows)]), *new])
     for window in windows:
-        if window.out:
+        if window.out and window.taps:
             picks = [(window.source, window.index)]
             term = take(space, term, picks, fill if window.may_leave else None)
             term.name = term.name or "window"
@@ -162,7 +165,7 @@ def _avg_pool(
             pad = pad if count_include_pad else 0
             counted = apply("ge", window.index, -pad)
             counted &= apply("lt", window.index, space.size(window.source) + pad)
-            counts.append(fold("sum", counted, window.taps))
+            counts.append(_over_taps("sum", counted, [window]))
     else:
         return _pooled(input, windows, _over_taps("mean", taps, windows))
     total = _over_taps("sum", taps, windows)
