@@ -232,6 +232,7 @@ def _arguments(
 ) -> tuple[Argument, ...]:
     """Tensors at any depth. Numbers, strings and None only where a parameter is just that."""
     found, taken = list[Argument](), set[str]()
+    default: Any
     for path, value in leaves(dict(given)):
         parameter = signature.parameters[path[0]]
         is_starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
@@ -263,7 +264,7 @@ def _arguments(
             Argument(legal_name("_".join(words), taken), "state", path, tensor)
         )
     for key, parameter in signature.parameters.items():
-        default: Any = parameter.default
+        default = parameter.default
         if key not in given and type(default) in (int, float):
             if parameter.kind != parameter.POSITIONAL_ONLY and abs(default) < 2**63:
                 name = legal_name(key, taken)
