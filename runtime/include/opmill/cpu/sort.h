@@ -4,6 +4,8 @@
 // order of their positions. If few are wanted, a bound on their keys first drops most of the rest.
 #pragma once
 
+#include <initializer_list>
+
 #include "opmill/cpu/kernels.h"
 
 namespace opmill::cpu {
