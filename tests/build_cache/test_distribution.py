@@ -5,7 +5,7 @@ import zipfile
 
 from build_workshop import REPOSITORY, write
 
-PACKAGES = ("codegen", "runtime", "templates")
+PACKAGES = ("codegen", "opmill", "runtime", "templates")
 
 
 def test_wheel_holds_every_file_of_the_packages_and_no_other(tmp_path):

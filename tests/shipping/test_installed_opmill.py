@@ -15,7 +15,7 @@ pytestmark = pytest.mark.full
 def checkout(tmp_path):
     copy = tmp_path / "checkout"
     ignore = shutil.ignore_patterns("__pycache__")
-    for name in ("codegen", "runtime", "templates"):
+    for name in ("codegen", "opmill", "runtime", "templates"):
         shutil.copytree(REPOSITORY / name, copy / name, ignore=ignore)
     for name in ("pyproject.toml", "LICENSE", "README.md", ".gitignore"):
         if (REPOSITORY / name).exists():
@@ -60,11 +60,11 @@ def test_installed_opmill_builds_and_tests_a_users_file(
 
     user("opmill")
     code = """
-import generated, runtime, torch
-print(runtime.__file__, generated.scaled_norm(torch.ones(1)).item())
+import generated, opmill, torch
+print(opmill.__file__, generated.scaled_norm(torch.ones(1)).item())
 """
     said = user("python", "-c", code)
-    assert said == f"{environment.packages}/runtime/__init__.py 3.0\n"
+    assert said == f"{environment.packages}/opmill/__init__.py 3.0\n"
     said = "".join(user(*command) for command in workflow_commands())
     assert re.search(r"\d+ passed", said)
     assert len(list(project.glob("dist/globex-*.whl"))) == 1
