@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import torch.compiler.config
 
+from runtime.build.errors import MissingCompiler
 from runtime.native import NativeLibrary
 
 from . import registration, torch_private
@@ -62,7 +63,16 @@ class PackageFormat2:
         for op in ops.values():
             _refuse_foreign(op)
         paths = [directory / source for source in sources]
-        self._native = NativeLibrary(directory / "csrc", list(ops), paths)
+        self._unbuilt: str | None = None
+        try:
+            self._native = NativeLibrary(directory / "csrc", list(ops), paths)
+        except MissingCompiler as error:
+            # `reference` needs no kernel, and Python imports it through this package.
+            self._unbuilt = str(error)
+            for op in ops.values():
+                for role in _public_roles(op):
+                    variables[f"_{role}_{op.name}"] = self._reviver(op, role)
+            return
         digest = hashlib.sha256(self._native.digest.encode())
         # What a compiler makes of an op depends on how it is registered, too.
         registering = sorted(Path(__file__).parent.glob("*.py"))
@@ -70,6 +80,10 @@ class PackageFormat2:
             digest.update(path.read_bytes())
         self.digest = digest.hexdigest()
         self.activate(*ops)
+
+    def require_built(self) -> None:
+        if self._unbuilt:
+            raise MissingCompiler(self._unbuilt)
 
     def handle(self, variable: str) -> Callable[..., Any]:
         return self._variables[variable]
@@ -84,6 +98,7 @@ class PackageFormat2:
 
     def activate(self, *names: str) -> None:
         """Makes these ops the ones that torch runs under their names."""
+        self.require_built()
         lock, owners = _shared()
         with lock:
             for name in names:
