@@ -19,7 +19,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from codegen import limits, loaded
+from runtime.build import eviction
 from runtime.build.cache import cache_directory, file_digest, write_atomically
+from runtime.build.systems import require_linux
 
 if TYPE_CHECKING:
     from codegen.spec import OpsFile
@@ -97,9 +99,10 @@ def _package_of(path: Path, content: bytes) -> Path:
 
 def _generated(content: bytes, home: Path, read: Callable[[], OpsFile]) -> Path:
     """A package that is there already costs a hash: nothing of the generator is imported."""
+    require_linux()
     key = hashlib.sha256(_toolkit_digest() + os.fsencode(home) + b"\0" + content)
     directory = cache_directory() / "packages" / f"ops_{key.hexdigest()[:20]}"
-    if _is_whole(directory):
+    if _is_whole(eviction.hold(directory)):
         return directory
 
     from codegen.emit.package import package_files
@@ -118,6 +121,8 @@ def _generated(content: bytes, home: Path, read: Callable[[], OpsFile]) -> Path:
         # A read-only cache may still hold the libraries, whose keys have no path.
         directory = _temporary_folder() / directory.name
         write_tree(directory, files, force=True)
+    else:
+        eviction.make_room(directory)
     return directory
 
 
@@ -152,7 +157,10 @@ def _toolkit_digest() -> bytes:
 
 
 def import_package(directory: Path, name: str | None = None) -> ModuleType:
-    """Runs the package anew, since its hand-written sources may have changed."""
+    """Runs the package anew, since its hand-written sources may have changed.
+
+    Unlike a plain import, it raises where there is no compiler to build the ops.
+    """
     path_digest = hashlib.sha256(os.fsencode(directory.resolve())).hexdigest()
     own = name or f"_opmill_{path_digest[:16]}"
     spec = importlib.util.spec_from_file_location(own, directory / "__init__.py")
@@ -163,6 +171,7 @@ def import_package(directory: Path, name: str | None = None) -> ModuleType:
         sys.modules[own] = module
         try:
             spec.loader.exec_module(module)
+            module._package.require_built()
         except BaseException:
             _take_modules(own)
             sys.modules.update(earlier)

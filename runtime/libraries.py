@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from runtime.build import Unit, cache, find_nvcc
+from runtime.build import Unit, cache, eviction, find_nvcc
 from runtime.build.recipes import Kind, Library
 from runtime.emulator.library import CORE
 from runtime.instances import Key
@@ -70,7 +70,7 @@ def instances(csrc: Path, op: str, back_end: str, keys: Sequence[Key]) -> Librar
     kernels = kernel_file(csrc, op, back_end)
     text = instance_source(kernels, keys).encode()
     source = cache.cache_directory() / "instances" / cache.digest(text)
-    source = source.with_suffix(kernels.suffix)
+    source = eviction.hold(source.with_suffix(kernels.suffix))
     if not source.is_file() or source.read_bytes() != text:
         with cache.explaining_disk_errors():
             cache.write_atomically(source, text)
@@ -109,7 +109,8 @@ def instance_source(kernels: Path, keys: Sequence[Key]) -> str:
 
 
 def _ahead_list(kernels: Path) -> Path:
-    return cache.cache_directory() / "ahead" / str(cache.file_digest(kernels))
+    name = str(cache.file_digest(kernels))
+    return eviction.hold(cache.cache_directory() / "ahead" / name)
 
 
 def note_ahead(kernels: Path, keys: Sequence[Key]) -> None:

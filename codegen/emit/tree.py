@@ -4,7 +4,6 @@ A file is overwritten only if its first line holds the banner. It is deleted onl
 manifest lists it too, so a user's copy of a generated file is safe.
 """
 
-import fcntl
 import glob
 import os
 import shutil
@@ -179,6 +178,8 @@ def _forget_bytecode(path: Path) -> None:
 
 @contextmanager
 def _locked(directory: Path) -> Iterator[None]:
+    import fcntl  # Windows lacks it.
+
     # A lock on the directory itself leaves no file behind, even when its holder is killed.
     descriptor = os.open(directory, os.O_RDONLY)
     try:

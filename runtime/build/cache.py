@@ -1,6 +1,5 @@
 """The cache directory, and how files get into it whole."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -90,6 +89,8 @@ def locked(directory: Path) -> Iterator[None]:
 
     The kernel drops the lock when its holder dies, so a killed build blocks nobody.
     """
+    import fcntl  # Windows lacks it.
+
     directory.mkdir(parents=True, exist_ok=True)
     with open(directory / "lock", "ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -12,24 +12,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from runtime.build import cache, toolchain
+from runtime.build import cache, eviction, toolchain
 from runtime.build.errors import BuildError
 from runtime.build.extension import ninja_directory
 from runtime.build.instruction_sets import host_isa
 from runtime.build.library import job_count
+from runtime.build.systems import require_linux
 
 # Only a "problem" stops CPU ops from working.
 Finding = tuple[Literal["ok", "note", "problem"], str]
 
 _OLDEST_TORCH, _NEWEST_TORCH = (2, 11), (2, 14)
-_PACKAGES = ("codegen", "runtime", "templates")
+_PACKAGES = ("codegen", "opmill", "runtime", "templates")
 _INSTALL_ROOT = Path(__file__).resolve().parents[2]
+_OWN_FILE = Path(__file__).resolve().relative_to(_INSTALL_ROOT)
 _LOW_SPACE = 200_000_000
 _TRIAL = "#include <span>\nint main() { return std::span<int>().size(); }\n"
 
 
 def doctor() -> tuple[str, bool]:
     """A report with a line for each thing checked, and whether ops can be built."""
+    try:
+        require_linux()
+    except BuildError as error:
+        return _line("problem", "system", str(error)), False
     checks: dict[str, Callable[[], Finding]] = {
         "python": lambda: ("ok", f"{platform.python_version()}, {sys.executable}"),
         "torch": _torch,
@@ -48,8 +54,12 @@ def doctor() -> tuple[str, bool]:
         except (BuildError, ImportError, OSError) as error:
             status, text = "problem", str(error)
         healthy &= status != "problem"
-        lines.append(f"{status:8}{subject:11}{text}")
+        lines.append(_line(status, subject, text))
     return "\n".join(lines), healthy
+
+
+def _line(status: str, subject: str, text: str) -> str:
+    return f"{status:8}{subject:11}{text}"
 
 
 def _torch() -> Finding:
@@ -119,22 +129,31 @@ def _cache() -> Finding:
         directory.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
             file.write(b"trial")
-    free = shutil.disk_usage(directory).free
-    return (
-        "ok" if free >= _LOW_SPACE else "note"
-    ), f"{directory}, {free / 1e9:.1f} GB free"
+    free, limit = shutil.disk_usage(directory).free, eviction.size_limit()
+    room = f"up to {limit // 10**6:,} MB" if limit else "no size limit"
+    text = f"{directory}, {room}, {free / 1e9:.1f} GB free"
+    return "ok" if free >= _LOW_SPACE else "note", text
 
 
 def _shadowing() -> Finding:
     # The console script does not search the working directory, but users' scripts do.
     search_path = [os.getcwd(), *sys.path]
     importlib.invalidate_caches()
-    shadows = []
+    shadows, clone = [], None
     for package in _PACKAGES:
         spec = importlib.machinery.PathFinder.find_spec(package, search_path)
-        if spec and spec.origin:
-            if Path(spec.origin).resolve().parent != _INSTALL_ROOT / package:
-                shadows.append(f"{spec.origin} hides opmill's `{package}`; rename it")
+        if spec is None or spec.origin is None:
+            continue
+        folder = Path(spec.origin).resolve().parent
+        if folder == _INSTALL_ROOT / package:
+            continue
+        if folder.name == package and (folder.parent / _OWN_FILE).is_file():
+            clone = folder.parent
+        else:
+            shadows.append(f"{spec.origin} hides opmill's `{package}`; rename it")
     if shadows:
         return "problem", "; ".join(shadows)
-    return "ok", f"opmill's packages come from {_INSTALL_ROOT}"
+    text = f"opmill's packages come from {_INSTALL_ROOT}"
+    if clone:
+        return "note", f"{text}, but Python started here imports the clone in {clone}"
+    return "ok", text

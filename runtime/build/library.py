@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.build import cache, extension, torch_config
+from runtime.build import cache, eviction, extension, torch_config
 from runtime.build.errors import BuildError, MissingCompiler
 from runtime.build.recipes import (
     Library,
@@ -20,6 +20,7 @@ from runtime.build.recipes import (
     recipe_for,
 )
 from runtime.build.sources import Snapshot
+from runtime.build.systems import require_linux
 from runtime.build.toolchain import run_tool
 
 _ATTEMPTS = 3
@@ -48,6 +49,7 @@ def build_library(
 
 def build_libraries(libraries: Sequence[Library]) -> list[Path]:
     """Builds side by side, starting in this order."""
+    require_linux()
     tools, snapshot = Tools(), Snapshot()
     paths = {library: _find(library, tools, snapshot) for library in libraries}
     missing = [library for library, path in paths.items() if path is None]
@@ -103,7 +105,7 @@ def _entry(library: Library, tools: Tools, snapshot: Snapshot) -> Path:
     for flag in library.link_flags:
         # It may name an archive or a version script.
         parts += [flag, *map(cache.file_digest, (flag, re.split("[,=]", flag)[-1]))]
-    return cache.cache_directory() / "libraries" / cache.digest(*parts)
+    return eviction.hold(cache.cache_directory() / "libraries" / cache.digest(*parts))
 
 
 def _path(library: Library, tools: Tools, entry: Path, suffix: str = ".so") -> Path:
@@ -168,6 +170,7 @@ def _build(
                 # After an edit it would be filed under the wrong key.
                 if snapshot.is_current():
                     cache.publish(product, path)
+                    eviction.make_room(path)
                     return path, messages
     raise BuildError(f"the sources of {library.name} kept changing while it compiled")
 

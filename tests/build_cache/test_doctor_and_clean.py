@@ -1,6 +1,8 @@
+import shutil
+
 import pytest
 import torch
-from build_workshop import answer, answering, script, write
+from build_workshop import REPOSITORY, answer, answering, script, write
 
 from runtime.build import cache_directory, clean, doctor
 
@@ -40,12 +42,22 @@ def test_doctor_fails_when_the_cache_cannot_be_made(empty_cache):
     assert not healthy and "cannot write" in line_about("cache", report)
 
 
-@pytest.mark.parametrize("module", ["runtime.py", "codegen/__init__.py"])
+@pytest.mark.parametrize("module", ["runtime.py", "codegen/__init__.py", "opmill.py"])
 def test_doctor_names_a_module_that_shadows_ours(tmp_path, monkeypatch, module):
     shadow = write(tmp_path / module, "")
     monkeypatch.chdir(tmp_path)
     report, healthy = doctor()
     assert not healthy and f"{shadow} hides" in line_about("imports", report)
+
+
+def test_doctor_in_a_clone_asks_for_no_renaming(tmp_path, monkeypatch):
+    only_python = shutil.ignore_patterns("__pycache__", "*.h", "*.cpp")
+    for name in ("codegen", "opmill", "runtime"):
+        shutil.copytree(REPOSITORY / name, tmp_path / name, ignore=only_python)
+    monkeypatch.chdir(tmp_path)
+    report, healthy = doctor()
+    assert healthy and "rename" not in report
+    assert f"imports the clone in {tmp_path}" in line_about("imports", report)
 
 
 def test_clean_removes_only_what_opmill_wrote(tmp_path, empty_cache):
