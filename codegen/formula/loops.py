@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from codegen import limits
-from codegen.formula import segments
+from codegen.formula import assignments, segments
 from codegen.formula.axes import one_axis
 from codegen.formula.expressions import UNASSIGNED, Evaluator
 from codegen.formula.extents import Extent, merged
@@ -287,7 +287,7 @@ class _Loop:
             n: _Type(v.kind, self._per_step(v).axes, extents.of(v))
             for n, v in self.starts.items()
         }
-        count = len(errors)
+        count, first, sweep = len(errors), len(self.scope.assignments), None
         while (grown := self._grown(types, self._body(types, self.stepper))) != types:
             types = grown
         del errors[count:]
@@ -324,6 +324,8 @@ class _Loop:
             shaped = extents.shaped(value, extents.of(value), frozenset([self.axis]))
             after[name] = self.scope.met(shaped)
         self.scope.variables = after
+        noted = assignments.Steps(self.axis, self.reverse, self._lifted, sweep)
+        assignments.note_loop(self.scope, first, noted)
 
     def _per_step(self, start: Node) -> Node:
         """A first value as a step sees it: that of its own segment."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from codegen.errors import Location
 from codegen.ir.graph import Axes, Node
 from codegen.spec.model import Argument, Entry, bounds_axis
 from runtime.dtypes import DTYPES, FAMILIES, Kind
+
+if TYPE_CHECKING:
+    from codegen.formula.assignments import Assignment
 
 # The axis of an `empty()` result, tied to 0.
 EMPTY_AXIS = "empty()"
@@ -132,6 +135,7 @@ class Path:
     narrowed: Mapping[str, TensorType]
     # Where each reduction and scatter is written.
     places: Mapping[Node, Location] = field(compare=False)
+    assignments: Callable[[], list[Assignment]] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from codegen import limits
-from codegen.formula import logic, segments, statements
+from codegen.formula import assignments, logic, segments, statements
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
 from codegen.formula.kinds import Choice, deciding
@@ -189,6 +189,7 @@ class Explorer:
             scope.names,
             scope.narrowed,
             scope.places,
+            lambda: assignments.finished(scope),
         )
 
     def backward_scope(

@@ -28,6 +28,7 @@ from codegen.spec.model import Entry, is_unit
 from runtime.dtypes import Kind
 
 if TYPE_CHECKING:
+    from codegen.formula.assignments import Assignment
     from codegen.formula.loops import Stepper
 
 _SCALAR_KINDS: dict[str, Kind] = {
@@ -93,6 +94,7 @@ class Scope:
         # Those that are written only in part.
         self.updated: set[str] = set()
         self.names: Names = {}
+        self.assignments: list[Assignment] = []
         # Counts the operations that need a pass over memory of their own.
         self.passes = 0
         # The loop around the statement at hand, and whether one that is written out is.

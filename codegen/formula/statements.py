@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from codegen.formula import writes
+from codegen.formula import assignments, writes
 from codegen.formula.expressions import NONE, OPERATORS, UNASSIGNED, Evaluator
 from codegen.formula.loops import run_loop, step_name
 from codegen.formula.syntax import assigned_names, is_write
@@ -176,12 +176,14 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
     match target:
         case ast.Name():
             _bind(evaluator, _local(evaluator, target), value)
+            assignments.note(evaluator, target, value)
         case ast.Subscript(
             value=ast.Name() as made
         ) if scope.loop and scope.loop.is_step(target):
             _bind(
                 evaluator, step_name(_local(evaluator, made)), evaluator.node(at, value)
             )
+            assignments.note(evaluator, target, value)
         case ast.Tuple(elts=targets) | ast.List(elts=targets):
             count = len(value) if isinstance(value, tuple) else 1
             if not isinstance(value, tuple) or count != len(targets):
