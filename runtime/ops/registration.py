@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.library import Library
 
-from . import torch_private, variants
+from . import onnx, torch_private, variants
 from .composite import composite_kernels
 from .description import Op
 from .fake import fake_kernels
@@ -40,6 +40,9 @@ def define(op: Op, formula: Formula | None, gradients: Formula | None) -> ExitSt
         for role, schema in op.schemas.items():
             library.define(schema, tags=_tags(op, role))
         _add_kernels(library, op, formula, gradients)
+        if formula is not None:
+            public = {str(overload(op, r)): r for r in PUBLIC_ROLES if r in op.schemas}
+            undo.enter_context(onnx.exportable(op, formula, public))
         for role in op.schemas:
             for old in _retired().get(qualified_name(op, role), {}).values():
                 torch_private.redirect(old, overload(op, role))

@@ -5,8 +5,9 @@ A new release of torch can break these and nothing else. A test keeps them all h
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -92,6 +93,29 @@ def assert_all(ok: Tensor, message: str, error: type[Exception]) -> None:
             torch._assert_async(ok.all(), message)
         elif not ok.all():
             raise error(message)
+
+
+# ONNX
+
+ONNX_PASSES = "torch.onnx._internal.exporter._fx_passes"
+
+
+def around_onnx_decomposition(
+    context: Callable[[Callable[[Any], bool]], AbstractContextManager[Any]],
+) -> None:
+    """Makes `torch.onnx.export` trace its graph again inside `context`.
+
+    That is told whether an overload has a translation. Torch's public way is an argument
+    of each export, and its table of decompositions would reach fake tensors too.
+    """
+    passes: Any = sys.modules[ONNX_PASSES]
+    decompose = passes.decompose_with_registry
+
+    def decompose_inside(program: Any, registry: Any) -> Any:
+        with context(registry.is_registered):
+            return decompose(program, registry)
+
+    passes.decompose_with_registry = decompose_inside
 
 
 # Autograd
