@@ -5,25 +5,26 @@ from __future__ import annotations
 import base64
 import hashlib
 import io
-import platform
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from runtime.build.cache import write_atomically
 
-_LICENSE = Path(__file__).resolve().parents[2] / "templates/wheel/LICENSE.opmill"
-
 
 def write_wheel(
-    folder: Path, name: str, version: str, torch: str, package: Mapping[str, bytes]
+    name: str,
+    version: str,
+    torch: str,
+    package: Mapping[str, bytes],
+    folder: Path,
+    platform: str,
 ) -> Path:
     """The same files give the same bytes. `package` names them from the package's folder."""
     # The libraries are loaded with ctypes, so they suit any Python.
-    tag = f"py3-none-linux_{platform.machine()}"
+    tag = f"py3-none-{platform}"
     stem = f"{name.lower()}-{version}"
     files = {f"{name}/{path}": package[path] for path in sorted(package)}
-    files[f"{name}/_runtime/LICENSE"] = _LICENSE.read_bytes()
     files[f"{stem}.dist-info/METADATA"] = _lines(
         "Metadata-Version: 2.1",
         f"Name: {name}",
