@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import keyword
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -18,8 +19,9 @@ from codegen.bench import allocator
 from codegen.bench.model import MODES, PEER_KINDS, BenchError, Settings
 from codegen.emit.formatting import FormatError
 from codegen.emit.package import package_files
-from codegen.emit.tree import TreeError, stale_files, write_tree
+from codegen.emit.tree import MANIFEST, TreeError, stale_files, write_tree
 from codegen.errors import SpecError, suggestion
+from codegen.example_arguments import ArgumentsError
 from codegen.loading import cached_package, import_package
 from codegen.pipeline import plan_file
 from codegen.plan.describe import counted, explain, explain_passes
@@ -28,6 +30,7 @@ from codegen.slips import find_slips
 from codegen.spec import read_file
 from codegen.wheel.naming import WheelError
 from runtime import build
+from runtime.build.systems import require_linux
 from runtime.dtypes import FLOATS
 
 DEFAULT_FILE = Path("ops.yaml")
@@ -77,6 +80,7 @@ def _generate(options: argparse.Namespace) -> int:
 def _build(options: argparse.Namespace) -> int:
     from codegen.ahead import build_ahead
 
+    require_linux()
     _generate(options)
     build_ahead(import_package(_out(options)))
     print(f"{_out(options)}: built")
@@ -85,12 +89,15 @@ def _build(options: argparse.Namespace) -> int:
 
 def _check(options: argparse.Namespace) -> int:
     out, plans = _out(options), _plans(options.file)
-    expected = options.out or out.exists() or options.file.name == DEFAULT_FILE.name
-    stale = stale_files(out, package_files(plans, out)) if expected else []
-    if stale:
+    command = shlex.join(["generate", str(options.file), "--out", str(out)])
+    if not any((out / name).exists() for name in (MANIFEST, "__init__.py")):
+        if options.out:
+            raise CommandError(
+                f"{out} is stale: it holds no package; run `opmill {command}`"
+            )
+    elif stale := stale_files(out, package_files(plans, out)):
         listed = "".join(f"\n  {name}" for name in stale[:20])
         more = f"\n  and {len(stale) - 20} more" if len(stale) > 20 else ""
-        command = shlex.join(["generate", str(options.file), "--out", str(out)])
         raise CommandError(f"{out} is stale; run `opmill {command}`{listed}{more}")
     print(f"{options.file}: {counted(len(plans), 'op')}, no mistakes")
     return 0
@@ -104,6 +111,9 @@ def _test(options: argparse.Namespace) -> int:
     package = options.out or cached_package(options.file)
     import_package(package)
     pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+    if not options.out:
+        # Pytest would print the cache as its root, and name each test from there.
+        pytest += ["--rootdir", os.curdir, "--confcutdir", str(package)]
     return subprocess.run([*pytest, str(package / "tests"), *options.rest]).returncode
 
 
@@ -112,13 +122,28 @@ def _explain(options: argparse.Namespace) -> int:
     if options.op.endswith((".yaml", ".yml")):
         print("\n\n\n".join(map(describe, _plans(Path(options.op)))))
         return 0
+    print(describe(_chosen_plan(options)))
+    return 0
+
+
+def _chosen_plan(options: argparse.Namespace) -> Plan:
     plans = {plan.op.name: plan for plan in _plans(options.file)}
     name = options.op.rpartition("::")[2].replace(".", "_")
     if name not in plans:
         hint = suggestion(name, plans) or f"; it has {', '.join(plans)}"
         raise CommandError(f"{options.file} has no op `{options.op}`{hint}")
-    print(describe(plans[name]))
-    return 0
+    return plans[name]
+
+
+def _run(options: argparse.Namespace) -> int:
+    from codegen.run.report import run
+
+    plan = _chosen_plan(options)
+    if not plan.op.entry.compute:
+        raise CommandError(f"{plan.op.name} has no `compute` formula to run")
+    text, has_finished = run(plan, options.args)
+    print(text)
+    return 0 if has_finished else 1
 
 
 def _bench(options: argparse.Namespace) -> int:
@@ -201,7 +226,7 @@ def _wheel(options: argparse.Namespace) -> int:
     from codegen.wheel.make import make_wheel
 
     out = options.out or Path("dist")
-    print(make_wheel(options.file, out, options.name, options.version))
+    print(make_wheel(options.file, out, options.name, options.version, options.layout))
     return 0
 
 
@@ -267,6 +292,14 @@ def _parser() -> argparse.ArgumentParser:
     wheel = add("wheel", _wheel, summary, out="the wheel's folder (default: dist)")
     wheel.add_argument("--name", help="the package's name (default: the namespace)")
     wheel.add_argument("--version", default="0.1.0", help="(default: 0.1.0)")
+    about = "a wheel (default), or a folder for Hugging Face's `kernels` package"
+    layouts = ("wheel", "kernels")
+    wheel.add_argument("--layout", choices=layouts, default="wheel", help=about)
+    summary = "evaluate an op's formula with no compiler, and show each line's values"
+    run = add("run", _run, summary)
+    run.add_argument("op", metavar="OP", help="the op")
+    about = 'the arguments, with torch\'s names, as "randn(8, 768), eps=1e-5"'
+    run.add_argument("--args", default="", metavar="TEXT", help=about)
     summary = "show an op's stages, their schedules, and its saved tensors"
     plan = add("explain", _explain, summary)
     plan.add_argument("op", metavar="OP", help="the op; with FILE alone, every op")
@@ -299,6 +332,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if arguments is None else arguments)
     try:
+        # macOS can do all that builds nothing, but Windows lacks the file locks.
+        if platform.system() == "Windows":
+            require_linux()
         return int(options.run(options))
     except BrokenPipeError:
         # The reader has left, as `head` does. Python must not flush to it at exit.
@@ -307,6 +343,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
     except (
         CommandError,
+        ArgumentsError,
         BenchError,
         WheelError,
         build.BuildError,

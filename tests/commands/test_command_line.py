@@ -101,8 +101,15 @@ def test_only_changed_files_are_rewritten(project, opmill, snapshot):
     assert not [name for name in written if "scale" in name or "binding" in name]
 
 
+def test_check_passes_a_file_that_was_never_built(project, opmill):
+    assert opmill("check") == "ops.yaml: 1 op, no mistakes\n"
+    (project / "generated" / "__pycache__").mkdir(parents=True)
+    assert opmill("check") == "ops.yaml: 1 op, no mistakes\n"
+    (line,) = opmill("check", "--out", "asked_for", status=1).splitlines()
+    assert "holds no package; run `opmill generate ops.yaml --out asked_for`" in line
+
+
 def test_check_fails_until_the_tree_is_generated_again(project, opmill):
-    assert "generated is stale" in opmill("check", status=1)
     opmill("generate")
     assert opmill("check") == "ops.yaml: 1 op, no mistakes\n"
     edit(project / "ops.yaml", "x * by", "x / by")

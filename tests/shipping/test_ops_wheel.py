@@ -126,9 +126,21 @@ def test_libraries_name_no_folder_of_the_build_machine(customer):
         assert not [line for line in lines if "(RPATH)" in line or "(RUNPATH)" in line]
 
 
+def test_auditwheel_confirms_the_manylinux_tag(acme_wheel, tmp_path):
+    tag = acme_wheel.stem.removeprefix("acme-1.2.0-py3-none-")
+    assert re.fullmatch(rf"manylinux_2_\d+_{platform.machine()}", tag)
+    # With no patcher it fails on a library that it would have to copy in.
+    repair = [sys.executable, "-m", "auditwheel", "repair", "--patcher", "none"]
+    for name in ("libtorch*", "libc10*", "libgomp*", "libcudart*"):
+        repair += ["--exclude", name]
+    run([*repair, "--plat", tag, "--wheel-dir", tmp_path, acme_wheel])
+    assert [path.name for path in tmp_path.iterdir()] == [acme_wheel.name]
+
+
 def test_record_and_metadata_describe_the_wheel(acme_wheel):
-    assert acme_wheel.name == f"acme-1.2.0-py3-none-linux_{platform.machine()}.whl"
+    tag = acme_wheel.stem.removeprefix("acme-1.2.0-")
     archive = zipfile.ZipFile(acme_wheel)
+    assert f"Tag: {tag}\n" in archive.read("acme-1.2.0.dist-info/WHEEL").decode()
     record = archive.read("acme-1.2.0.dist-info/RECORD").decode().splitlines()
     rows = list(csv.reader(record))
     assert [row[0] for row in rows] == archive.namelist()

@@ -20,6 +20,7 @@ def entry(name):
         (entry("a::bump"), ["--name", "../up"], "must be a Python name"),
         (entry("a::bump"), ["--name", "class"], "must be a Python name"),
         (entry("a::bump"), ["--name", ""], "must be a Python name"),
+        (entry("a::bump"), ["--layout", "kernels"], "needs a longer name than `a`"),
         (entry("a::bump"), ["--version", "1-0"], "`1-0` is not a version"),
         (entry("a::bump"), ["--version", "1.0\n"], "is not a version"),
     ],

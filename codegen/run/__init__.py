@@ -1,0 +1,1 @@
+"""The `run` command: a formula, line by line, in plain torch."""
