@@ -15,9 +15,11 @@ from typing import Any
 import pytest
 import torch
 
+from runtime.build import cache_directory
 from runtime.ops.package import STALE
 
 from .backends import Backend, thread_count
+from .failures import short_failure
 from .hints import Hints
 from .refusals import NotShown
 from .specialised import some_instances
@@ -43,7 +45,9 @@ class Tested:
         __tracebackhide__ = True
         # The package is built by the first test that runs, not by collection.
         if self._subject is None:
-            self._subject = Subject(import_directory(self.directory), self.name)
+            package = import_directory(self.directory)
+            package._package.require_built()
+            self._subject = Subject(package, self.name)
         chosen = Backend(backend, gaps=self.gaps)
         if backend == _EMULATED_BACKWARD:
             chosen.name, chosen.only_backward = "emulated", True
@@ -105,11 +109,13 @@ class _Hooks:
             if isinstance(node, pytest.Package) and node.path == package:
                 # It would import the package by its folder's name, which may be no name.
                 vars(node)["setup"] = lambda: None
-        return _ModuleByPath.from_parent(parent, path=module_path)
+        # A folder of the cache tells the user nothing.
+        name = module_path.name if cache_directory() in package.parents else None
+        return _ModuleByPath.from_parent(parent, path=module_path, nodeid=name)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         op = getattr(getattr(item, "module", None), "op", None)
@@ -121,6 +127,11 @@ class _Hooks:
                 dispatch=list(op.hints.dispatch),
                 gaps=sorted(op.gaps),
             )
+            option = item.config.option
+            wants_traceback = option.fulltrace or option.tbstyle != "auto"
+            if report.failed and call.excinfo and not wants_traceback:
+                error = call.excinfo.value
+                report.longrepr = short_failure(op.name, op.directory, error)
         return report
 
 
