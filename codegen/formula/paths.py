@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from codegen import limits
-from codegen.formula import logic, open_dtypes, segments, statements
+from codegen.formula import assignments, logic, open_dtypes, segments, statements
 from codegen.formula.calls import evaluate_call
 from codegen.formula.expressions import Evaluator
 from codegen.formula.kinds import Choice, deciding
@@ -196,6 +196,7 @@ class Explorer:
             scope.narrowed,
             scope.places,
             classes,
+            lambda: assignments.finished(scope),
         )
 
     def backward_scope(

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from codegen.formula import list_values, writes
+from codegen.formula import assignments, list_values, writes
 from codegen.formula.expressions import NONE, OPERATORS, UNASSIGNED, Evaluator
 from codegen.formula.loops import run_loop, step_name
 from codegen.formula.syntax import assigned_names, is_write
@@ -178,12 +178,14 @@ def _assign(evaluator: Evaluator, target: ast.expr, at: ast.expr, value: Value) 
     match target:
         case ast.Name():
             _bind(evaluator, _local(evaluator, target), value)
+            assignments.note(evaluator, target, value)
         case ast.Subscript(
             value=ast.Name() as made
         ) if scope.loop and scope.loop.is_step(target):
             _bind(
                 evaluator, step_name(_local(evaluator, made)), evaluator.node(at, value)
             )
+            assignments.note(evaluator, target, value)
         case ast.Tuple(elts=targets) | ast.List(elts=targets):
             if isinstance(value, DimList):
                 value = list_values.unpacked(evaluator, at, value, len(targets))
