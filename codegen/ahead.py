@@ -58,7 +58,7 @@ def usual_keys(
     subject, cap = Subject(package, op), instances.policy().cap
     # Building must not run a hand-written kernel, nor compile for one.
     by_hand = {"CPU", back_end.upper()}.intersection(subject.hints.dispatch)
-    if not cap or by_hand or not subject.op.has_formula:
+    if not cap or by_hand or subject.op.gradient_calls or not subject.op.has_formula:
         return []
     backend = Backend("cpu" if back_end == "cpu" else "emulated")
     with instances.override(compiles=False) as reached:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from codegen import limits
 from codegen.errors import Mistake, SpecError
 from codegen.formula.checker import check_entry, misspellings
+from codegen.formula.gradient_calls import GradientCalls
 from codegen.formula.patterns import read_shapes
 from codegen.ir import effort
 from codegen.plan.bounds import excesses
@@ -25,8 +26,11 @@ _TOO_LARGE = (
 def plan_file(file: OpsFile) -> tuple[Plan, ...]:
     """Raises `SpecError` with the file's mistakes."""
     mistakes: list[Mistake] = []
-    plans = []
+    plans, gradient_calls = [], GradientCalls(file)
     for entry, own in file:
+        if entry:
+            entry, in_calls = gradient_calls.linked(entry)
+            own = [*own, *in_calls]
         mistakes += own
         if entry:
             with _noting(entry, mistakes):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from runtime import by_hand
 from runtime.build import Unit, cache, find_nvcc
 from runtime.build.recipes import Kind, Library
 from runtime.emulator.library import CORE
@@ -32,7 +33,7 @@ def host() -> Library:
 
 def binding(csrc: Path, sources: Sequence[Path]) -> Library:
     """With the hand-written sources. Their CUDA is left out where there is no CUDA."""
-    flags: tuple[str, ...] = () if sources else _QUICKLY
+    flags: tuple[str, ...] = ()
     kind: Kind = "torch"
     if any(source.suffix == ".cu" for source in sources):
         if torch.version.cuda is not None and find_nvcc() is not None:
@@ -40,8 +41,17 @@ def binding(csrc: Path, sources: Sequence[Path]) -> Library:
         else:
             flags = ("-DOPMILL_WITHOUT_CUDA",)
             sources = [source for source in sources if source.suffix != ".cu"]
-    units = (Unit(source, kind, flags) for source in (csrc / "binding.cpp", *sources))
-    return Library("binding", tuple(units), True)
+    if hand_written := by_hand.read_manifest(csrc):
+        without_cuda = "-DOPMILL_WITHOUT_CUDA" in flags
+        flags += (*by_hand.SECTION_FLAGS, by_hand.PYTHON_FLAG)
+        own = hand_written.units(kind, without_cuda, flags)
+    else:
+        own = [Unit(source, kind, flags) for source in sources]
+    units = (
+        Unit(csrc / "binding.cpp", kind, flags if own else (*flags, *_QUICKLY)),
+        *own,
+    )
+    return Library("binding", units, True, drops_unused=hand_written is not None)
 
 
 def general_cpu(csrc: Path, op: str) -> Library:

@@ -6,16 +6,19 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import CDLL
-from functools import cache
+from functools import cache, partial
+from operator import setitem
 from pathlib import Path
 
-from runtime import emulator, instances, libraries
+from runtime import by_hand, emulator, instances, libraries
 from runtime.build import BuildError
 from runtime.build.cache import file_digest
 from runtime.build.library import build_libraries, say
 from runtime.build.recipes import Library
+from runtime.emulator.extension import Extension
 from runtime.instances import Key
 from runtime.loader import Loader, instances_in, pointer, prepare_host
+from runtime.ops.gradient_calls import emulation
 
 _BACK_ENDS = ("cpu", "cuda")
 
@@ -35,12 +38,17 @@ class NativeLibrary(Loader):
         loaded = {op: CDLL(str(path)) for op, path in zip(ops, kernels)}
         super().__init__(_host(host), CDLL(str(binding)), loaded)
         self._instances: dict[tuple[str, str], dict[Key, int]] = {}
+        self.extension = Extension(
+            by_hand.read_manifest(csrc) or by_hand.HandWritten((), ())
+        )
 
     def serve(self, op: str, request: str) -> None:
         if request == "fault":
             emulator.raise_pending()
         elif request == "emulator":
             self.load_emulated(op)
+        elif request.startswith("emulate "):
+            self.extension.run(op, int(request.removeprefix("emulate ")))
         else:
             super().serve(op, request)
 
@@ -103,4 +111,5 @@ def _load(*wanted: Library) -> list[CDLL]:
 def _host(path: Path) -> CDLL:
     host = prepare_host(CDLL(str(path)))
     emulator.add_listener(host.opmill_set_emulating)
+    emulator.add_listener(partial(setitem, emulation(), 0))
     return host

@@ -20,13 +20,6 @@ from codegen.spec.signature import format_signature
 
 
 @dataclass(frozen=True)
-class HandWritten:
-    device: str
-    namespace: str
-    function: str
-
-
-@dataclass(frozen=True)
 class OpView:
     namespace: str
     space: str
@@ -43,7 +36,9 @@ class OpView:
     writes: bool
     may_lack_tensors: bool
     calling: str
-    by_hand: list[HandWritten]
+    # The devices that have a hand-written kernel.
+    by_hand: list[str]
+    backward_calls_ops: bool
 
     @property
     def scalars(self) -> list[Parameter]:
@@ -64,10 +59,6 @@ def _names(op: Op) -> dict[str, str]:
 
 def _view(op: Op) -> OpView:
     entry, signature = op.entry, op.entry.signature
-    by_hand = [
-        HandWritten(device, *name.removeprefix("::").rpartition("::")[::2])
-        for device, name in entry.dispatch.items()
-    ]
     return OpView(
         op_namespace(op),
         signature.namespace,
@@ -83,7 +74,8 @@ def _view(op: Op) -> OpView:
         any(argument.written for argument in signature.arguments),
         all(a.optional or a.type != "Tensor" for a in signature.arguments),
         entry.calling,
-        by_hand,
+        list(entry.dispatch),
+        bool(entry.gradient_calls),
     )
 
 

@@ -23,7 +23,9 @@ _TYPES = {
 
 
 # What templates/host/ names, and a parameter must not hide.
-_OWN_NAMES = "arguments by_hand call device handle host kernel keys program wrappers"
+_OWN_NAMES = (
+    "arguments by_hand call device handle held host kernel keys program wrappers"
+)
 
 
 @dataclass(frozen=True)

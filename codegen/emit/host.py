@@ -185,12 +185,14 @@ def _path(plan: Plan, planned: PlannedPath) -> _Path:
     op, gradients = plan.op, planned.gradients
     arguments, results = list(op.arguments), op.result_names
     widened = zip(results, widened_results(op, planned.path), strict=True)
+    saved = {name: {*gradients.saved_for(name)} for name in gradients.values}
+    for call in op.entry.gradient_calls:
+        saved.setdefault(call.argument, set()).update(call.saved(results))
     return _Path(
         [_mask(sources, arguments) for sources in gradients.sources],
         [
-            (arguments.index(name), _mask(saved, arguments), _mask(saved, results))
-            for name in gradients.values
-            for saved in [gradients.saved_for(name)]
+            (arguments.index(name), _mask(own, arguments), _mask(own, results))
+            for name, own in saved.items()
         ],
         _mask(written_by(op, planned.path), arguments),
         _mask((name for name, widens in widened if widens), results),

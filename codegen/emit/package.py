@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codegen.emit.binding import binding_files
+from codegen.emit.by_hand import by_hand_files
 from codegen.emit.cpu import cpu_files
 from codegen.emit.cuda import cuda_files
 from codegen.emit.formatting import format_files
@@ -29,5 +30,5 @@ def package_files(plans: Sequence[Plan], directory: Path | None) -> dict[str, st
     files = python_files(plans, names) | binding_files([plan.op for plan in plans])
     for plan in plans:
         files |= host_files(plan) | cpu_files(plan) | cuda_files(plan)
-    files |= test_files(plans)
+    files |= test_files(plans) | by_hand_files([plan.op for plan in plans], directory)
     return format_files(files) if directory else files

@@ -16,7 +16,7 @@ from codegen.ir.graph import Node
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Plan, PlannedPath
 from codegen.plan.sharding import independent_axes
-from codegen.spec.model import Argument
+from codegen.spec.model import Argument, GradientCall
 
 
 def description_module(plans: Sequence[Plan]) -> str:
@@ -114,16 +114,27 @@ class _Writer:
     def path(self, op: Op, planned: PlannedPath) -> str:
         path, gradients = planned.path, planned.gradients
         widened = widened_results(op, path)
+        called = (call.argument for call in op.entry.gradient_calls)
         return self.record(
             "Path",
             f"results={tuple_of(self.type(result.type) for result in path.results)}",
             checks=_messages(path.requirements),
             writes=repr(tuple(path.writes)),
             sources=repr(gradients.sources),
-            gradients=repr(tuple(gradients.exact)),
+            gradients=repr(tuple(dict.fromkeys([*gradients.exact, *called]))),
             widened=repr(tuple(place for place, is_ in enumerate(widened) if is_)),
             independent=repr(independent_axes(op, path)),
             narrowed=repr(tuple((n, t.order) for n, t in path.narrowed.items())),
+        )
+
+    def gradient_call(self, call: GradientCall) -> str:
+        passed = (
+            self.record("Passed", *(literal(field, self.imports) for field in each))
+            for each in call.passed
+        )
+        fields = {name: ascii(value) for name, value in call._asdict().items()}
+        return self.record(
+            "GradientCall", *(fields | {"passed": tuple_of(passed)}).values()
         )
 
     def op(self, plan: Plan) -> str:
@@ -158,7 +169,8 @@ class _Writer:
             jagged=repr(tuple(map(tuple, shapes.jagged))),
             differentiable=repr(plan.differentiable_arguments),
             old_values=repr(old_values(plan)),
-            has_backward=_flag(bool(entry.backward)),
+            has_backward=_flag(bool(entry.own_gradients)),
+            gradient_calls=tuple_of(map(self.gradient_call, entry.gradient_calls)),
             wide=_flag(op.wide),
             has_formula=None if entry.compute else "False",
             calling=None if entry.calling == "both" else repr(entry.calling),

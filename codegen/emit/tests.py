@@ -51,7 +51,7 @@ def _backends(plan: Plan) -> list[str]:
     on_cuda = bool(entry.compute) or "CUDA" in entry.dispatch
     runs = {
         "cpu": on_cpu,
-        "emulated": on_cpu and bool(kernel_names(plan)),
+        "emulated": (on_cpu and bool(kernel_names(plan))) or "CUDA" in entry.dispatch,
         # Only a tensor can take a call to a GPU.
         "cuda": on_cuda and bool(plan.op.shapes.arguments),
     }
@@ -66,7 +66,9 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         op.shapes.differentiable(t.dtype) for t in op.shapes.arguments.values()
     )
     reached = set(plan.differentiable_arguments)
-    gradients = bool(reached and (entry.compute or entry.backward))
+    gradients = bool(reached and (entry.compute or entry.own_gradients))
+    # Then the instances, the kernels and the checks of a backward are the other op's.
+    calls = bool(entry.gradient_calls)
     checks = bool(op.requirements) or any(path.requirements for path in op.paths)
     unboxed = entry.calling == "unboxed"
     # fmt: off
@@ -80,26 +82,34 @@ def _tests(plan: Plan) -> Iterator[_Test]:
         (True, "inputs_shared_among_threads_are_right", "values.large_inputs"),
         (tensors, "ties_and_extreme_values_are_right", "values.ties_and_extremes"),
         (floats, "nan_and_infinities_go_where_they_should", "values.nan_and_infinities"),
-        (entry.compute or gradients, "every_kind_of_instance_is_right", "specialised.every_kind"),
+        ((entry.compute or gradients) and not calls, "every_kind_of_instance_is_right", "specialised.every_kind"),
         (True, "results_repeat_bit_for_bit", "values.repeats"),
         (entry.reference and entry.compute, "reference_agrees", "values.agrees_with_reference"),
         (gradients, "each_gradient_is_right_alone", "values.each_gradient_alone"),
-        (entry.backward, "backward_is_the_derivative", "values.backward_is_the_derivative"),
+        (entry.own_gradients, "backward_is_the_derivative", "values.backward_is_the_derivative"),
         (entry.out_variant and not unboxed, "out_variant_is_right", "variants.out_variant"),
         (entry.inplace_variant and not unboxed, "in_place_variant_is_right", "variants.in_place_variant"),
         (tensors, "wrong_shapes_and_dtypes_are_refused", "refusals.wrong_shapes_and_dtypes"),
         (checks, "each_check_refuses_a_call", "refusals.each_check"),
         (has_bad_integers(op), "bad_indices_are_never_followed", "refusals.bad_indices"),
         (any(a.written for a in op.arguments.values()), "overlapping_writes_are_refused", "refusals.overlapping_writes"),
-        (gradients, "backward_refuses_wrong_shapes", "refusals.backward_with_wrong_shapes"),
-        (not entry.compute and reached - {*entry.backward}, "a_missing_gradient_is_an_error", "refusals.missing_gradient"),
+        (gradients and not calls, "backward_refuses_wrong_shapes", "refusals.backward_with_wrong_shapes"),
+        (not entry.compute and reached - {*entry.own_gradients}, "a_missing_gradient_is_an_error", "refusals.missing_gradient"),
         (unboxed, "a_boxed_call_is_refused", "refusals.boxed_call"),
     ]
     # fmt: on
     yield from (_Test(name, claim) for applies, name, claim in table if applies)
-    if "emulated" in backends:
-        claim = "values.every_kernel_runs"
-        yield _Test("every_cuda_kernel_is_reached", claim, _listed(["emulated"]))
+    emulated, kernels = _listed(["emulated"]), list(kernel_names(plan))
+    if "CUDA" in entry.dispatch:
+        kernels = [name for name in kernels if name.startswith("backward")]
+        yield _Test(
+            "the_cuda_function_takes_a_usual_call", "by_hand.usual_call", emulated
+        )
+        yield _Test("no_index_overflows_32_bits", "by_hand.past_32_bits", emulated)
+    if "emulated" in backends and kernels and not calls:
+        yield _Test(
+            "every_cuda_kernel_is_reached", "values.every_kernel_runs", emulated
+        )
     yield _Test("opcheck_passes", "variants.opcheck", real)
     if not unboxed:
         yield _Test("inductor_agrees_in_inference", "compiled.inference", real)

@@ -57,13 +57,14 @@ def _fields(plan: Plan, imports: Imports) -> list[str]:
         "slots": _slots(nodes),
         "sums": _sums(nodes, op),
         "can_fault": any(isinstance(node, Check | Ragged) for node in nodes),
-        "backward": tuple(entry.backward),
+        "backward": entry.own_gradients,
         "dispatch": tuple(entry.dispatch),
         "scatters": any(
             stage.kind == "scatter" or _collides(stage) for stage in plan.stages
         ),
         "stepped": tuple(sorted({axis for node in nodes for axis in _stepped(node)})),
         "kernels": tuple(kernel_names(plan)),
+        "emulates_by_hand": "CUDA" in entry.dispatch,
     }
     found = [f"{key}={_text(value, imports)}" for key, value in fields.items() if value]
     if entry.reference:

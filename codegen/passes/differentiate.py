@@ -43,7 +43,11 @@ def differentiate(draft: Draft) -> Draft:
             reached = list(leaves)
         sources.append(tuple(reached))
     wanted = [name for name in leaves if any(name in found for found in sources)]
-    derived = [n for n in wanted if op.entry.compute and n not in path.backward]
+    own = {
+        *path.backward,
+        *(c.argument for c in op.entry.gradient_calls if c.everywhere),
+    }
+    derived = [n for n in wanted if op.entry.compute and n not in own]
     found = backpropagate(seeds, [leaves[name] for name in derived])
     raw = {name: found[leaves[name]] for name in derived} | dict(path.backward)
     keys = [name for name in wanted if name in raw]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from codegen import limits
 from codegen.errors import Location, Mistake, in_file_order
+from codegen.spec.build_options import SharedSources
 from codegen.spec.clashes import Names
 from codegen.spec.entry import read_entry
 from codegen.spec.model import Entry
@@ -75,7 +76,7 @@ def read_text(
 
 
 def _read_entries(source: Source, directory: Path) -> Iterator[ReadEntry]:
-    names, node = Names(), None
+    names, sources, node = Names(), SharedSources(), None
     try:
         for node in read_tree(source):
             report = Report()
@@ -83,6 +84,7 @@ def _read_entries(source: Source, directory: Path) -> Iterator[ReadEntry]:
             if reading:
                 namespace = reading.entry.signature.namespace
                 names.claim(namespace, reading.overloads, report)
+                sources.claim(reading.entry, report)
             yield ReadEntry(reading.entry if reading else None, report.mistakes)
     except Refusal as refusal:
         yield from _refused(refusal.text.locate(), refusal.message)

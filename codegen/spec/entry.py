@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from codegen.errors import Text, nearest, suggestion
 from codegen.spec import keys
+from codegen.spec.build_options import read_flags, read_include_dirs
 from codegen.spec.expressions import code_only, read_formula, read_reference
-from codegen.spec.model import Axis, Check, Declaration, Entry, Signature
+from codegen.spec.model import Axis, BuildOptions, Check, Declaration, Entry, Signature
 from codegen.spec.nodes import (
     List,
     Map,
@@ -115,6 +116,8 @@ def read_entry(node: Node, directory: Path, report: Report) -> Reading | None:
             calling = read_calling(fields.take("calling"))
     dispatch = read_dispatch(fields.take("dispatch"), report)
     sources = read_sources(fields.take("sources"), directory, report)
+    include_dirs = read_include_dirs(fields.take("include_dirs"), directory, report)
+    flags = read_flags(fields.take("flags"), report)
     if signature is None:
         return None
 
@@ -135,7 +138,9 @@ def read_entry(node: Node, directory: Path, report: Report) -> Reading | None:
         axes=axes,
         checks=checks,
         compute=compute,
-        backward=backward,
+        backward={
+            names[0]: text for names, text in backward.items() if len(names) == 1
+        },
         reference=reference,
         samples=samples,
         out_variant=variants["out"].overload if "out" in variants else None,
@@ -143,6 +148,10 @@ def read_entry(node: Node, directory: Path, report: Report) -> Reading | None:
         calling=calling,
         dispatch=dispatch,
         sources=sources,
+        build=BuildOptions(include_dirs, flags["cxx"], flags["nvcc"]),
+        joint_backward={
+            names: text for names, text in backward.items() if len(names) > 1
+        },
     )
     name = signature.text.slice(0, signature.text.value.index("("))
     own = Overload(signature.name, signature.overload, name)
@@ -200,6 +209,10 @@ def _check_keys(fields: _Fields, start: Text, report: Report) -> None:
     if fields.lacks("func"):
         report.add(start, "this entry has no `func`; only an op's first key has a dash")
         return
+    for name in ("include_dirs", "flags"):
+        if fields.is_filled(name) and fields.lacks("sources"):
+            message = f"`{name}` needs `sources`; generated kernels do not take it"
+            report.add(fields.pairs[name][0], message)
     if fields.is_filled("dispatch"):
         if not fields.is_filled("sources") and (
             fields.has("sources") or fields.lacks("sources")
@@ -279,14 +292,22 @@ def _backward(
     tensors: Mapping[str, Declaration],
     axes: tuple[Axis, ...],
     report: Report,
-) -> dict[str, Text]:
+) -> dict[tuple[str, ...], Text]:
+    """By the arguments that each line names."""
     pairs = report.pairs(node, "lines such as `x: grad * 2`")
-    formulas = {}
-    for name, value in pairs:
+    formulas, seen = {}, set()
+    for key, value in pairs:
+        # Only a call of another op can give several gradients.
+        is_call = re.match(r"\s*(return\s+)?\w+\(", value.text.value)
+        own = (is_call and split_at_commas(key)) or [key]
+        for name in own:
+            with report.attempt():
+                _check_has_gradient(name, signature, tensors)
+                if name.value in seen:
+                    raise Refusal(name, f"`{name.value}` is repeated")
+                seen.add(name.value)
         with report.attempt():
-            _check_has_gradient(name, signature, tensors)
-        with report.attempt():
-            formulas[name.value] = read_formula(value)
+            formulas[tuple(name.value for name in own)] = read_formula(value)
     if pairs:
         gradients = {"grad"}
         if len(signature.results) > 1:

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 CALLING = ("both", "boxed", "unboxed")
 DEVICES = ("CPU", "CUDA")
 SOURCE_SUFFIXES = (".cpp", ".cu")
+COMPILERS = ("cxx", "nvcc")
 
 
 class Key(NamedTuple):
@@ -56,7 +57,8 @@ KEYS: dict[str, Key] = {
     ),
     "compute": Key("The formula: one expression, or statements below a `|`.", _TEXT),
     "backward": Key(
-        "Argument name to a gradient formula over `grad`, the arguments and the results.",
+        "Argument name to a gradient formula over `grad`, the arguments and the results, "
+        "or to a call of another op.",
         _mapping_to(_TEXT),
     ),
     "reference": Key(
@@ -85,6 +87,23 @@ KEYS: dict[str, Key] = {
     "sources": Key(
         "The .cpp and .cu files that define the `dispatch` functions, relative to this file.",
         _list_of(_STRING),
+    ),
+    "include_dirs": Key(
+        "Folders in which `sources` find their headers, relative to this file.",
+        _list_of(_STRING),
+    ),
+    "flags": Key(
+        "Compiler flags for `sources`: a list, or one each under `cxx` and `nvcc`.",
+        {
+            "anyOf": [
+                _list_of(_TEXT),
+                {
+                    "type": "object",
+                    "properties": dict.fromkeys(COMPILERS, _list_of(_TEXT)),
+                    "additionalProperties": False,
+                },
+            ]
+        },
     ),
 }
 
@@ -133,4 +152,11 @@ OTHER_SPELLINGS = {
     "forward": "compute",
     "grad": "backward",
     "gradient": "backward",
+    "include": "include_dirs",
+    "includes": "include_dirs",
+    "extra_include_paths": "include_dirs",
+    "cflags": "flags",
+    "extra_cflags": "flags",
+    "extra_cuda_cflags": "flags",
+    "extra_compile_args": "flags",
 }

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from codegen.errors import Text
 
@@ -115,6 +115,43 @@ class Distribution:
 
 
 @dataclass(frozen=True)
+class BuildOptions:
+    include_dirs: tuple[Path, ...] = ()
+    cxx_flags: tuple[str, ...] = ()
+    nvcc_flags: tuple[str, ...] = ()
+
+
+class Passed(NamedTuple):
+    """`which` is a name, the place of a result, or the literal itself."""
+
+    parameter: str
+    kind: Literal["argument", "size", "result", "grad", "literal"]
+    which: Value
+    contiguous: bool = False
+
+
+class GradientCall(NamedTuple):
+    """The gradient of `argument` is the result at `place` of another op of the file."""
+
+    argument: str
+    op: str
+    overload: str
+    passed: tuple[Passed, ...]
+    place: int
+    # Those that the other op has kernels for, and whether they are all that this one has.
+    devices: tuple[str, ...]
+    everywhere: bool
+
+    def saved(self, results: Sequence[str]) -> list[str]:
+        """The arguments, and those of the op's `results`, that the call is passed."""
+        given = [(each.kind, each.which) for each in self.passed]
+        arguments = [str(which) for kind, which in given if kind == "argument"]
+        return arguments + [
+            name for n, name in enumerate(results) if ("result", n) in given
+        ]
+
+
+@dataclass(frozen=True)
 class Entry:
     """Every key of `tensors`, `backward` and `samples` names something that exists.
 
@@ -136,3 +173,13 @@ class Entry:
     calling: Literal["both", "boxed", "unboxed"]
     dispatch: Mapping[Literal["CPU", "CUDA"], str]
     sources: tuple[Path, ...]
+    build: BuildOptions = BuildOptions()
+    # The lines of `backward` that name several arguments.
+    joint_backward: Mapping[tuple[str, ...], Text] = field(default_factory=dict)
+    # `formula/gradient_calls.py` makes these of the lines of `backward` that call an op.
+    gradient_calls: tuple[GradientCall, ...] = ()
+
+    @property
+    def own_gradients(self) -> tuple[str, ...]:
+        """The arguments that `backward` gives a gradient for."""
+        return (*self.backward, *(call.argument for call in self.gradient_calls))

@@ -28,7 +28,12 @@ def json_schema() -> Json:
             "additionalProperties": False,
             "required": ["func"],
             "anyOf": [{"required": ["compute"]}, {"required": ["dispatch"]}],
-            "dependencies": {"dispatch": ["sources"], "sources": ["dispatch"]},
+            "dependencies": {
+                "dispatch": ["sources"],
+                "sources": ["dispatch"],
+                "include_dirs": ["sources"],
+                "flags": ["sources"],
+            },
         },
     }
 

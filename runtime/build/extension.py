@@ -126,10 +126,11 @@ def _sources(recipes: Sequence[Recipe], links: _Links) -> list[str]:
         source = Path(links.plain(str(own.parent)), own.name)
         suffix = ".cu" if recipe.unit.by_nvcc else ".cpp"
         is_taken = source.stem in (other.stem for other in sources)
-        if is_taken or source.suffix != suffix or not _is_plain(source):
-            name = f"<{source}>" if '"' in source.name else f'"{source}"'
+        is_alone = not (recipe.unit.prologue or recipe.unit.epilogue)
+        if is_taken or source.suffix != suffix or not (is_alone and _is_plain(source)):
+            wrapper = recipe.unit.wrapper(source)
             source = links.folder / f"opmill-unit-{n}{suffix}"
-            source.write_bytes(os.fsencode(f"#include {name}\n"))
+            source.write_bytes(wrapper)
         sources.append(source)
     return list(map(str, sources))
 

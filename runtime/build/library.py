@@ -64,7 +64,7 @@ def compile_cuda_report(
 
     def make(_: Library, recipes: list[Recipe], folder: Path) -> tuple[Path, str]:
         report = folder / "report"
-        report.write_text(_compile(recipes[0], folder / "unit.o"), "utf-8")
+        report.write_text(recipes[0].compile(folder / "unit.o"), "utf-8")
         return report, ""
 
     unit = Unit(source, "cuda", (f"-arch={arch}", "-Xptxas", "-v", *flags))
@@ -95,6 +95,7 @@ def _entry(library: Library, tools: Tools, snapshot: Snapshot) -> Path:
     for unit in library.units:
         check_unit(unit)
         folders, flags = unit.split_flags()
+        flags += filter(None, [unit.prologue, unit.epilogue])
         contents = snapshot.contents(os.path.abspath(unit.source), folders, flags)
         parts += [unit.kind, flags, contents, unit.kind == "cpu" and tools.isa]
         parts.append(unit.by_nvcc and tools.architectures)
@@ -177,7 +178,7 @@ def _make(library: Library, recipes: list[Recipe], folder: Path) -> tuple[Path, 
         return extension.build(library, recipes, folder)
     tools, output = recipes[0].tools, folder / "library.so"
     objects = [folder / f"{n}.o" for n in range(len(recipes))]
-    messages = "".join(map(_compile, recipes, objects))
+    messages = "".join(map(Recipe.compile, recipes, objects))
     command = [*tools.host.command, *map(str, objects), *link_flags(library, tools)]
     if library.with_torch:
         with_cuda = any(unit.kind == "torch_cuda" for unit in library.units)
@@ -185,9 +186,3 @@ def _make(library: Library, recipes: list[Recipe], folder: Path) -> tuple[Path, 
         command += torch_config.openmp_link_flags(tools.host)
     messages += run_tool([*command, "-o", str(output)], f"linking {library.name}")
     return output, messages
-
-
-def _compile(recipe: Recipe, output: Path) -> str:
-    source = os.path.abspath(recipe.unit.source)
-    command = [*recipe.command(), "-c", source, "-o", str(output)]
-    return run_tool(command, f"compiling {source}")

@@ -1,6 +1,7 @@
 """What a library is made of, and the flags that compile and link it."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,11 @@ class Unit:
     source: Path
     kind: Kind
     flags: tuple[str, ...] = ()
+    # C++ to compile before and after the source, as if it stood in the file.
+    prologue: str = ""
+    epilogue: str = ""
+    # Runs in place of the compiler, on its command, the source, the unit and the output.
+    driver: Callable[[Sequence[str], Path, Path, Path], str] | None = None
 
     @property
     def with_torch(self) -> bool:
@@ -46,6 +52,11 @@ class Unit:
     def by_nvcc(self) -> bool:
         is_cu = os.fspath(self.source).endswith(".cu")
         return self.kind == "cuda" or (self.with_cuda and is_cu)
+
+    def wrapper(self, source: Path) -> bytes:
+        """A file that compiles the unit, whose source it finds at that path."""
+        name = f"<{source}>" if '"' in str(source) else f'"{source}"'
+        return os.fsencode(f"{self.prologue}#include {name}\n{self.epilogue}")
 
     def split_flags(self) -> tuple[list[str], list[str]]:
         """The include folders, whose place is no part of a key, and the other flags."""
@@ -74,6 +85,8 @@ class Library:
     by_gcc: bool = False
     # What the line on stderr calls it, if not by its name.
     label: str = ""
+    # Whether the linker drops the code that nothing calls, and so needs no symbols for it.
+    drops_unused: bool = False
 
     @property
     def with_cuda(self) -> bool:
@@ -139,6 +152,18 @@ class Recipe(NamedTuple):
         words += [f"-I{folder}" for folder in self.unit.split_flags()[0]]
         return words + self.arguments()
 
+    def compile(self, output: Path) -> str:
+        """Returns the compiler's messages."""
+        unit = self.unit
+        file = source = Path(os.path.abspath(unit.source))
+        if unit.prologue or unit.epilogue:
+            file = output.with_suffix(source.suffix)
+            file.write_bytes(unit.wrapper(source))
+        if unit.driver:
+            return unit.driver(self.command(), source, file, output)
+        command = [*self.command(), "-c", str(file), "-o", str(output)]
+        return toolchain.run_tool(command, f"compiling {source}")
+
 
 def check_unit(unit: Unit) -> None:
     if unit.kind not in KINDS:
@@ -172,6 +197,7 @@ def recipe_for(unit: Unit, tools: Tools, isa: str | None = None) -> Recipe:
 def link_flags(library: Library, tools: Tools) -> list[str]:
     """All but torch's libraries."""
     flags = [*_LINK_FLAGS, *library.link_flags]
+    flags += ["-Wl,--gc-sections"] * library.drops_unused
     if library.with_cuda:
         flags += toolchain.cudart_link_flags(tools.nvcc, with_rpath=not library.isa)
     return flags

@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     multiprocessors: int = 132
     # Run only this many blocks at each end of a grid; zero runs them all.
     edge_blocks: int = 0
+    # Check bounds alone, and compute nothing with torch: the tensors are huge.
+    sparse: bool = False
 
 
 class Core:
@@ -58,16 +60,26 @@ class Core:
         self, name: str, cu_path: Path, flags: Sequence[str], label: str
     ) -> Library:
         unit = Unit(cu_path, "plain", (*KERNEL_FLAGS, *flags))
-        link_flags = (str(self._load_core()), _WRAP_FLAG)
         return Library(
-            name, (unit,), False, link_flags, direct=True, by_gcc=True, label=label
+            name,
+            (unit,),
+            False,
+            self.link_flags(),
+            direct=True,
+            by_gcc=True,
+            label=label,
         )
+
+    def link_flags(self) -> tuple[str, ...]:
+        return str(self._load_core()), _WRAP_FLAG
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         if self._library is not None:
             self._library.opmill_emulator_configure(
-                settings.multiprocessors, ctypes.c_uint64(settings.edge_blocks)
+                settings.multiprocessors,
+                ctypes.c_uint64(settings.edge_blocks),
+                settings.sparse,
             )
 
     def take_events(self) -> list[dict[str, Any]]:

@@ -49,6 +49,8 @@ class Launch:
     shared_requests: int
     # Extra passes that the shared requests need.
     bank_conflicts: int
+    # Whether the kernel is from a hand-written source.
+    by_hand: bool
     # By argument; those that the launch did not read, or write, are left out.
     reads: dict[str, Traffic] = field(repr=False)
     writes: dict[str, Traffic] = field(repr=False)
@@ -85,6 +87,8 @@ class Report:
         self._refresh = refresh
         self._launches: list[Launch] = []
         self._synchronizations = 0
+        # After each sparse launch, for each tensor: how far into it the call has gone.
+        self._extents: list[dict[str, Any]] = []
 
     @property
     def launches(self) -> list[Launch]:
@@ -104,6 +108,8 @@ class Report:
     def _record(self, event: dict[str, Any]) -> None:
         if event["event"] == "synchronization":
             self._synchronizations += 1
+        elif event["event"] == "extent":
+            self._extents.append(event)
         else:
             self._launches.append(_launch(event))
 
@@ -119,6 +125,7 @@ def _launch(event: dict[str, Any]) -> Launch:
         shared_bytes=event["shared_bytes"],
         shared_requests=event["shared_requests"],
         bank_conflicts=event["bank_conflicts"],
+        by_hand=bool(event["by_hand"]),
         reads=_by_argument((name, read) for name, read, _ in arguments),
         writes=_by_argument((name, written) for name, _, written in arguments),
     )

@@ -38,7 +38,10 @@ def add_listener(callback: Listener) -> Callable[[], None]:
 
 @contextmanager
 def emulate(
-    *, _multiprocessors: int | None = None, _edge_blocks: int | None = None
+    *,
+    _multiprocessors: int | None = None,
+    _edge_blocks: int | None = None,
+    _sparse: bool = False,
 ) -> Iterator[Report]:
     """Inside, ops on CPU tensors run their CUDA kernels, with every access checked.
 
@@ -46,6 +49,7 @@ def emulate(
 
     The options are for tests, and nested blocks inherit them. `_multiprocessors` is the
     size of the device. `_edge_blocks` runs only that many blocks at each end of a grid.
+    `_sparse` checks only bounds and overflow, on huge tensors whose values do not matter.
     """
     _check_count("_multiprocessors", _multiprocessors)
     _check_count("_edge_blocks", _edge_blocks)
@@ -56,6 +60,7 @@ def emulate(
             _open[report] = Settings(
                 _multiprocessors or CORE.settings.multiprocessors,
                 _edge_blocks or CORE.settings.edge_blocks,
+                _sparse or CORE.settings.sparse,
             )
             CORE.configure(_open[report])
             if len(_open) == 1:

@@ -101,15 +101,16 @@ inline ag::variable_list call_backward(const Binding& binding, const ag::variabl
     }
   }
   stack.push_back(int64_t(wanted));
+  const bool calls_ops = binding.wrappers.backward_calls_ops;
   if (binding.registration->libraries.empty()) {
     // The dispatcher now holds another op of this name, whose gradient is not this one's.
-    if (Needs(stack).any_gradient) {
+    if (calls_ops || Needs(stack).any_gradient) {
       raise(binding.op, {"the op was loaded anew since this forward; run the forward again"});
     }
     const Tensors found = run_backward(binding, stack);
     return {found.begin(), found.end()};
   }
-  binding.registration->backward->callBoxed(&stack);
+  (calls_ops ? binding.registration->gradients : binding.registration->backward)->callBoxed(&stack);
   for (size_t n = 0; n < results.size(); ++n) {
     if (stack[n].isTensor()) results[n] = std::move(stack[n]).toTensor();
   }

@@ -157,10 +157,11 @@ class Forward final : public Runner {
 
   bool run_by_hand() {
     if (!invocation_.by_hand) return false;
-    // The emulator is there to run the formula's CUDA.
-    if (device_.is_cpu() && emulating && !op.hand_written_only) return false;
+    const bool emulates = device_.is_cpu() && emulating;
     const c10::OptionalDeviceGuard guard(device_);
-    const std::optional<Tensors> results = invocation_.by_hand(device_.type());
+    std::optional<Tensors> results = invocation_.by_hand(emulates ? kEmulator : device_.type());
+    // The emulator runs the formula's CUDA rather than a CPU kernel.
+    if (emulates && !results && op.hand_written_only) results = invocation_.by_hand(c10::kCPU);
     if (!results && op.hand_written_only) {
       throw Refusal{"there is no formula, and no hand-written kernel for " +
                     c10::DeviceTypeName(device_.type(), true)};

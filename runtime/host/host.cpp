@@ -36,6 +36,7 @@ constexpr Api kApi = {
     .handle = [](const Binding& binding) -> const c10::OperatorHandle& {
       return *binding.registration->whole;
     },
+    .ask_python = ask_python,
 };
 
 class BoxedFunctor final : public c10::OperatorKernel {

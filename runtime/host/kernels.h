@@ -139,7 +139,7 @@ inline void forward_autograd_kernel(const BoxedCall& call) {
 
 inline void backward_autograd_kernel(const BoxedCall& call) {
   const Needs needs(call.last(BackwardArguments::size(call.op())));
-  if (!needs.any()) return call.redispatch();
+  if (!needs.any() && !call.binding.wrappers.backward_calls_ops) return call.redispatch();
   call.binding.registration->gradients->callBoxed(&call.stack);
 }
 

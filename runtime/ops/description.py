@@ -99,6 +99,28 @@ class Path(NamedTuple):
     narrowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
+class Passed(NamedTuple):
+    """`which` is a name, the place of a result, or the literal itself."""
+
+    parameter: str
+    kind: Literal["argument", "size", "result", "grad", "literal"]
+    which: Any
+    contiguous: bool
+
+
+class GradientCall(NamedTuple):
+    """The gradient of `argument` is the result at `place` of another op."""
+
+    argument: str
+    op: str
+    overload: str
+    passed: tuple[Passed, ...]
+    place: int
+    # Those that the other op has kernels for, and whether they are all that this one has.
+    devices: tuple[str, ...]
+    everywhere: bool
+
+
 class Op(NamedTuple):
     """`name` is the Python function's. It holds the overload name, if there is one."""
 
@@ -135,6 +157,7 @@ class Op(NamedTuple):
     has_backward: bool = False
     # For each `offsets[B -> L]`: the argument, and those two axes.
     jagged: tuple[tuple[str, str, str], ...] = ()
+    gradient_calls: tuple[GradientCall, ...] = ()
 
     def overload_name(self, role: str = "op") -> str:
         """As `softmax.out`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -31,6 +31,10 @@ class GradientFrame(Frame):
 
     def wants(self, name: str) -> bool:
         return name in self._wanted
+
+    def settle(self, names: Collection[str]) -> None:
+        """These gradients are known, so the formulas leave them out."""
+        self._wanted = [name for name in self._wanted if name not in names]
 
     def _widened(self, tensor: Tensor, kind: str) -> Tensor:
         return super()._widened(tensor, "")

@@ -13,6 +13,7 @@ from .composite import composite_kernels
 from .description import Op
 from .fake import fake_kernels
 from .formulas import Formula
+from .gradient_calls import with_calls
 from .import_hook import when_imported
 
 _VARIANTS = ("out", "inplace")
@@ -51,6 +52,8 @@ def define(op: Op, formula: Formula | None, gradients: Formula | None) -> ExitSt
 def _add_kernels(
     library: Library, op: Op, formula: Formula | None, gradients: Formula | None
 ) -> None:
+    if gradients and op.gradient_calls:
+        gradients = with_calls(op, gradients)
     fakes, composites = fake_kernels(op), composite_kernels(op, formula, gradients)
     for role in op.schemas:
         name = op.overload_name(role)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from runtime import emulator
+from runtime.emulator.faults import LauncherError
 
 from .subject import Arguments, Subject, as_tuple
 
@@ -20,12 +22,15 @@ class Backend:
     threads: int = 1
     # The emulated device's size. A small one is full, and so unsplit, at small sizes.
     multiprocessors: int = 1
-    # The emulated kernels that have run.
+    # The generated kernels that the emulator has run.
     launched: set[str] = field(default_factory=set)
-    # The emulator cannot run a hand-written forward, so the CPU's stands in for it.
+    # The emulator cannot run the forward that a GPU would, so the CPU's stands in for it.
     only_backward: bool = False
     # What the calls so far had to leave unjudged, for the summary of the run.
     gaps: set[str] = field(default_factory=set)
+    # The gaps that a hand-written CUDA function made, and the seeds of the calls judged.
+    refusals: set[str] = field(default_factory=set)
+    verified: set[int] = field(default_factory=set)
 
     @property
     def device(self) -> str:
@@ -39,11 +44,21 @@ class Backend:
             return
         with emulator.emulate(_multiprocessors=self.multiprocessors) as report:
             yield
-        self.launched.update(launch.kernel for launch in report.launches)
+        self.launched.update(
+            each.kernel for each in report.launches if not each.by_hand
+        )
+
+    def note_refusal(self, error: LauncherError) -> str:
+        # Without its numbers, one check gives one gap.
+        reason = re.sub(r"\b\d+\b", "N", error.reason.strip().partition("\n")[0])
+        gap = f"the calls that the CUDA of {error.op} refuses: {reason}"
+        self.refusals.add(gap)
+        self.gaps.add(gap)
+        return gap
 
     def is_hand_written(self, subject: Subject) -> bool:
         if self.name == "emulated" and not self.only_backward:
-            return not subject.op.has_formula
+            return not subject.op.has_formula or subject.hints.emulates_by_hand
         return self.device.upper() in subject.hints.dispatch
 
 

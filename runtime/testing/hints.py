@@ -44,6 +44,8 @@ class Hints(NamedTuple):
     stepped: tuple[str, ...] = ()
     # The generated CUDA kernels, but for the fused ones.
     kernels: tuple[str, ...] = ()
+    # Whether the emulator runs its hand-written CUDA. In a tree from an older opmill, not.
+    emulates_by_hand: bool = False
 
     @property
     def backward_kernels(self) -> tuple[str, ...]:
@@ -53,4 +55,4 @@ class Hints(NamedTuple):
     def emulates_forward(self) -> bool:
         """Whether the forward that the emulator runs is the one that a GPU would."""
         is_generated = not self.dispatch or self.kernels != self.backward_kernels
-        return is_generated and "CUDA" not in self.dispatch
+        return self.emulates_by_hand or (is_generated and "CUDA" not in self.dispatch)

@@ -18,6 +18,7 @@ import torch
 from runtime.ops.package import STALE
 
 from .backends import Backend, thread_count
+from .by_hand import allowing_refusals
 from .hints import Hints
 from .refusals import NotShown
 from .specialised import some_instances
@@ -49,7 +50,8 @@ class Tested:
             chosen.name, chosen.only_backward = "emulated", True
         try:
             with thread_count(1), some_instances(self._subject, chosen):
-                claim(self._subject, chosen)
+                with allowing_refusals(chosen):
+                    claim(self._subject, chosen)
         except NotShown as reason:
             pytest.skip(str(reason))
         if chosen.only_backward and not chosen.launched:

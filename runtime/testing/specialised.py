@@ -75,7 +75,7 @@ def _compiled(subject: Subject, backend: str, only_backward: bool) -> set[Key]:
         ):
             with instances.override(allows_32_bits=small, compiles=False) as reached:
                 trial.run()
-            found += reached
+            found += [each for each in reached if each.op == subject.name]
     for back_end in {each.back_end for each in found}:
         keys = dict.fromkeys(each.key for each in found if each.back_end == back_end)
         subject.package._package._native.load_instances(subject.name, back_end, [*keys])

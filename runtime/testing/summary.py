@@ -84,7 +84,9 @@ class Summary:
             yield "no test of it ran"
         for device in self._dispatch[key]:
             if device.lower() not in self._ran[key]:
-                yield f"its hand-written {device} kernel never ran"
+                emulated = device == "CUDA" and "emulated" in self._ran[key]
+                how = "ran only under the emulator" if emulated else "never ran"
+                yield f"its hand-written {device} kernel {how}"
         yield from sorted(self._gaps[key])
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from runtime.emulator.faults import LauncherError
 from runtime.ops import layout
 from runtime.ops.call import Call
 
@@ -174,9 +175,14 @@ class Trial:
 
     def verify(self) -> Outcome:
         with self.explained():
-            outcome = self.run()
+            try:
+                outcome = self.run()
+            except LauncherError as error:
+                self.backend.note_refusal(error)
+                return Outcome(())
             if self.has_oracle:
                 self._judge(outcome)
+        self.backend.verified.add(self.case.seed)
         return outcome
 
     @contextmanager

@@ -302,7 +302,8 @@ def agrees_with_reference(subject: Subject, backend: Backend) -> None:
 @needs_truth
 def every_kernel_runs(subject: Subject, backend: Backend) -> None:
     hints = subject.hints
-    left = set(hints.backward_kernels if backend.only_backward else hints.kernels)
+    only_backward = backend.only_backward or hints.emulates_by_hand
+    left = set(hints.backward_kernels if only_backward else hints.kernels)
     for trial in trials(subject, backend, cases.for_kernels(subject)):
         trial.verify()
         # Only large calls reach the fused kernels, and some ops allow none.

@@ -84,6 +84,11 @@ class Buffer {
   bool shared;
   Span span;
   Traffic traffic[2];  // Reads, then writes.
+  // The end of the access that went furthest. Only sparse launches note it.
+  struct {
+    uintptr_t address = 0;
+    uintptr_t instruction = 0;
+  } furthest;
 
  private:
   struct Step {

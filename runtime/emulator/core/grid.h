@@ -7,7 +7,6 @@
 namespace opmill::emulator {
 
 // As in opmill/cuda/platform.h, which only device code can include.
-inline constexpr size_t kSharedLimit = 48 * 1024;
 inline constexpr unsigned kClusterLimit = 8;
 
 inline uint64_t volume(Index3 size) { return uint64_t{size.x} * size.y * size.z; }
@@ -53,8 +52,8 @@ inline void check_limits(const LaunchRequest& launch) {
   check_limit("blockDim.z", launch.block.z, 1, 64);
   check_limit("the number of threads in a block", volume(launch.block), 1, kMaxThreads);
   check_limit("the block's size under __launch_bounds__", volume(launch.block), 1,
-              launch_bound(launch.kernel));
-  check_limit("the size of shared memory", launch.shared_bytes, 0, kSharedLimit);
+              launch.max_threads ? launch.max_threads : launch_bound(launch.kernel));
+  check_limit("the size of shared memory", launch.shared_bytes, 0, launch.shared_limit);
   check_limit("the size of a cluster", launch.cluster, 1, kClusterLimit);
   check_limit("gridDim.x modulo the size of a cluster", launch.grid.x % launch.cluster, 0, 0);
 }

@@ -27,11 +27,15 @@ struct SharedVariable {
   std::string symbol;
   Span span;
 
+  // A `__device__` or `__constant__` variable is laid out as a shared one, and has this ABI tag.
+  bool is_global() const { return symbol.find("opmill_device") != std::string::npos; }
+
   // "kernel<float>(Params)::partial" gives "partial".
   std::string name() const {
     char* demangled = abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr);
-    const std::string full = demangled ? demangled : symbol;
+    std::string full = demangled ? demangled : symbol;
     free(demangled);
+    if (is_global()) full = full.substr(0, full.rfind("[abi:"));
     return full.substr(full.rfind(':') + 1);
   }
 };
@@ -56,6 +60,9 @@ class Image {
   // The variable that an access was meant for, even if it is a little out of bounds.
   const SharedVariable* shared_near(uintptr_t address) const {
     constexpr size_t kUnderrun = 4096;
+    for (const SharedVariable& variable : shared_) {
+      if (variable.span.holds(address)) return &variable;
+    }
     for (const SharedVariable& variable : shared_) {
       if (address + kUnderrun - variable.span.begin < kSharedSpacing) return &variable;
     }

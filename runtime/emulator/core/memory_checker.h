@@ -5,14 +5,17 @@
 #include "grid.h"
 #include "image.h"
 #include "shadow.h"
+#include "sparse.h"
 
 namespace opmill::emulator {
 
 enum class Operation { Read, Write, Atomic };
 
+// The unused margins make an overrun recognisable as one of this buffer.
+inline constexpr size_t kArenaBytes = kLargestShared + 2 * kSharedSpacing;
+
 inline char* dynamic_shared_base() {
-  // The unused margins make an overrun recognisable as one of this buffer.
-  alignas(kPageBytes) static char arena[3 * kSharedSpacing];
+  alignas(kPageBytes) static char arena[kArenaBytes];
   return arena + kSharedSpacing;
 }
 
@@ -29,7 +32,7 @@ class MemoryChecker {
         coalescer_(coalescer),
         shared_bytes_(launch.shared_bytes) {
     const uintptr_t dynamic = reinterpret_cast<uintptr_t>(dynamic_shared_base());
-    dynamic_arena_ = {dynamic - kSharedSpacing, dynamic + 2 * kSharedSpacing};
+    dynamic_arena_ = {dynamic - kSharedSpacing, dynamic - kSharedSpacing + kArenaBytes};
     declare_shared("dynamic shared memory", {dynamic, dynamic + launch.shared_bytes});
     static uint64_t launches = 0;
     number_ = ++launches;
@@ -39,6 +42,7 @@ class MemoryChecker {
   template <Operation kOperation>
   void access(uintptr_t address, unsigned size, uintptr_t instruction) {
     constexpr bool kWriting = kOperation != Operation::Read;
+    if (sparse && sparse->accepts(address, size, kWriting, instruction)) return;
     Page* page = global_.cached_page(address);
     if (!page) page = shared_.cached_page(address);
     if (!page) {
@@ -73,13 +77,11 @@ class MemoryChecker {
 
   size_t shared_bytes() const { return shared_bytes_; }
 
+  SparseChecker* sparse = nullptr;
+
  private:
   void declare_shared(const std::string& name, Span span) {
-    const int64_t size = span.end - span.begin;
-    const int64_t stride = 1;
-    shared_.declare({name.c_str(), reinterpret_cast<const void*>(span.begin), 1, 1, &size, &stride,
-                     Access::Scratch},
-                    true);
+    shared_.declare_bytes(name, span, Access::Scratch, true);
   }
 
   // A library holds the __shared__ variables of all its kernels; this one's show as it uses them.
@@ -93,12 +95,17 @@ class MemoryChecker {
         if (buffer.span.holds(address)) return global_;
       }
     }
-    for (const Buffer& buffer : shared_.buffers) {
-      if (buffer.data == variable->span.begin) return shared_;
+    Shadow& shadow = variable->is_global() ? global_ : shared_;
+    for (const Buffer& buffer : shadow.buffers) {
+      if (buffer.data == variable->span.begin) return shadow;
+    }
+    if (variable->is_global()) {
+      global_.declare_bytes(variable->name(), variable->span, Access::InOut);
+      return global_;
     }
     declare_shared(variable->name(), variable->span);
     shared_bytes_ += variable->span.end - variable->span.begin;
-    check_limit("the size of shared memory", shared_bytes_, 0, kSharedLimit);
+    check_limit("the size of shared memory", shared_bytes_, 0, launch_.shared_limit);
     return shared_;
   }
 
@@ -169,7 +176,8 @@ class MemoryChecker {
         const Stamp written = history.latest_write();
         if (buffer.shared
                 ? !ordering_.in_this_block(written)
-                : !written && !global_is_partial_ && !page.allows(offset, step, kHoldsData)) {
+                : !written && !global_is_partial_ && !page.allows(offset, step, kHoldsData) &&
+                      !launcher_wrote(byte, step)) {
           report_uninitialized(kOperation, size, buffer, byte);
         }
       }
@@ -177,6 +185,11 @@ class MemoryChecker {
       if (kOperation == Operation::Atomic) remember(history.atomics);
       if (kOperation == Operation::Write) history = {now, {}, {}};
     }
+  }
+
+  bool launcher_wrote(uintptr_t address, unsigned size) const {
+    const auto* bytes = reinterpret_cast<const unsigned char*>(address);
+    return launch_.site && std::count(bytes, bytes + size, kUnwrittenByte) < size;
   }
 
   [[noreturn]] __attribute__((cold, noinline)) static void report_uninitialized(

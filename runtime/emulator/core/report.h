@@ -1,6 +1,8 @@
 // Faults and launch records, written as JSON for the Python side.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <cstdio>
 #include <string>
 
@@ -34,11 +36,21 @@ inline std::string to_json(const Traffic& t) {
                 t.requested_sectors, widths[0], widths[1], widths[2], widths[3], widths[4]);
 }
 
+// The library and the offset of a call, from its return address.
+inline std::string code_to_json(uintptr_t instruction) {
+  // The pieces of a struct's copy are told apart in the top bits.
+  const uintptr_t call = (instruction << 16 >> 16) - 1;
+  Dl_info info{};
+  if (!instruction || !dladdr(reinterpret_cast<void*>(call), &info)) return "null";
+  return format("[%s,%lu]", to_json(info.dli_fname).c_str(), call - uintptr_t(info.dli_fbase));
+}
+
 // Thrown by a check, and caught before it reaches the kernel's own frames.
 struct Fault {
   const char* kind;
   std::string detail;
   std::string location;  // JSON members, each with a leading comma.
+  uintptr_t instruction = 0;
 
   Fault(const char* kind, std::string detail) : kind(kind), detail(std::move(detail)) {}
 
@@ -47,6 +59,11 @@ struct Fault {
     const int64_t items = (bytes - (bytes < 0 ? buffer.item_size - 1 : 0)) / buffer.item_size;
     location += format(R"(,"argument":%s,"offset":%ld,"byte_offset":%ld)",
                        to_json(buffer.name).c_str(), items, bytes);
+    return *this;
+  }
+
+  Fault& by(uintptr_t caller) {
+    instruction = caller;
     return *this;
   }
 

@@ -75,8 +75,10 @@ class Scheduler {
     wait(State::AtClusterBarrier);
   }
 
-  uint64_t warp_collective(WarpOp op, unsigned mask, uint64_t value, unsigned operand, int width) {
+  uint64_t warp_collective(WarpOp op, unsigned mask, uint64_t value, unsigned operand, int width,
+                           uintptr_t site) {
     Thread& thread = threads_[current_];
+    thread.site = site;
     thread.op = op;
     thread.mask = mask;
     thread.value = value;
@@ -207,10 +209,12 @@ class Scheduler {
       for (unsigned rest = pending; rest; rest &= rest - 1) {
         const unsigned other = __builtin_ctz(rest);
         if (warp[other].mask != leader.mask || warp[other].op != leader.op) continue;
+        // The lanes that wait at one `__activemask` are those that run together.
+        if (leader.op == WarpOp::ActiveMask && warp[other].site != leader.site) continue;
         if (!(leader.mask >> other & 1)) reject_mask(first + other, "leaves out the calling lane");
         arrived |= 1u << other;
       }
-      if (arrived == (leader.mask & live)) {
+      if (arrived == (leader.mask & live) || leader.op == WarpOp::ActiveMask) {
         exchange(first, arrived, leader.op);
         progressed = true;
       } else if (pending == waiting) {
@@ -263,13 +267,14 @@ class Scheduler {
   }
 
   [[noreturn]] void reject_mask(unsigned index, const std::string& problem) {
-    const char* const names[] = {"__syncwarp",       "__ballot_sync",  "__any_sync",
-                                 "__all_sync",       "__shfl_sync",    "__shfl_up_sync",
-                                 "__shfl_down_sync", "__shfl_xor_sync"};
+    const char* const names[] = {"__syncwarp",     "__ballot_sync",    "__any_sync",
+                                 "__all_sync",     "__activemask",     "__shfl_sync",
+                                 "__shfl_up_sync", "__shfl_down_sync", "__shfl_xor_sync"};
     current_ = index;
     const Thread& thread = threads_[index];
     throw Fault("warp_mask", format("%s with mask 0x%08x %s", names[static_cast<int>(thread.op)],
-                                    thread.mask, problem.c_str()));
+                                    thread.mask, problem.c_str()))
+        .by(thread.site);
   }
 
   // Every thread has now exited or waits at a barrier. Returns one of the latter, if there is any.
@@ -286,7 +291,8 @@ class Scheduler {
                     format("%s while thread %s waits at %s",
                            exited ? "the thread exited" : "the thread reached another barrier",
                            describe(waiter->index).c_str(),
-                           waiter->state == State::AtBarrier ? "__syncthreads" : "sync_cluster"));
+                           waiter->state == State::AtBarrier ? "__syncthreads" : "sync_cluster"))
+            .by(waiter->site);
       }
     }
     return waiter;

@@ -84,6 +84,13 @@ class Shadow {
     return buffer;
   }
 
+  void declare_bytes(const std::string& name, Span span, Access access, bool shared = false) {
+    const int64_t size = span.end - span.begin;
+    const int64_t stride = 1;
+    const void* data = reinterpret_cast<const void*>(span.begin);
+    declare({name.c_str(), data, 1, 1, &size, &stride, access}, shared);
+  }
+
   Page* cached_page(uintptr_t address) const {
     const uintptr_t number = address / kPageBytes;
     const Recent& recent = recent_[slot(number)];
@@ -101,11 +108,15 @@ class Shadow {
     return *found->second;
   }
 
-  // The first byte of the run that no kernel has written, or zero.
+  // The first byte of the run that neither a kernel nor the host has written, or zero.
   uintptr_t first_unwritten(Span run) {
     for (uintptr_t address = run.begin; address < run.end;) {
       const Page* cached = cached_page(address);
       const Page& here = cached ? *cached : page(address);
+      if (here.permissions[address % kPageBytes] & kHoldsData) {
+        ++address;
+        continue;
+      }
       if (here.histories.empty()) return address;
       if (!here.histories[address % kPageBytes >> here.shift].latest_write()) return address;
       address = ((address >> here.shift) + 1) << here.shift;

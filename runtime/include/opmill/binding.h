@@ -19,6 +19,9 @@ using Tensors = c10::SmallVector<at::Tensor, 4>;
 // One for each argument; null where that is no tensor.
 using Given = c10::ArrayRef<const at::Tensor*>;
 
+// What `by_hand` is asked for under the emulator: the CUDA kernel, on CPU tensors.
+inline constexpr c10::DeviceType kEmulator = c10::kMeta;
+
 // A call's arguments, wherever they are.
 struct Invocation {
   Given tensors;
@@ -77,6 +80,7 @@ struct Api {
   // False, with the stack as it was, if autograd has no part in the call after all.
   bool (*differentiate)(const Binding&, Stack&);
   const c10::OperatorHandle& (*handle)(const Binding&);
+  void (*ask_python)(const Binding&, const std::string& request);
 };
 
 // What a binding holds for one op. Packages that differ only in their formulas share it.
@@ -91,6 +95,8 @@ struct Wrappers {
   void (*program)(program::Call&, Arguments);
   std::optional<Tensors> (*by_hand)(c10::DeviceType, Arguments) = nullptr;
   bool refuses_boxed_calls = false;
+  // The gradients then come from Python, which makes those calls.
+  bool backward_calls_ops = false;
   // The host sets these when it registers the op.
   const Api* api = nullptr;
   const Binding* active = nullptr;

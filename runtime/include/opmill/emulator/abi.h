@@ -12,6 +12,9 @@ namespace opmill::emulator {
 // lands in a gap, and it is how the core tells those variables in the symbol table.
 inline constexpr size_t kSharedSpacing = 64 * 1024;
 
+// Memory that a hand-written launcher allocates starts as this. Where it differs, the host wrote.
+inline constexpr unsigned char kUnwrittenByte = 0x7f;
+
 struct Index3 {
   unsigned x, y, z;
 };
@@ -28,15 +31,37 @@ struct LaunchRequest {
   size_t closure_bytes;
   // The neighbouring blocks that run together.
   unsigned cluster = 1;
+  // The rest is for a hand-written source. `site` is the code that launches.
+  const void* site = nullptr;
+  unsigned max_threads = 0;
+  size_t shared_limit = 48 * 1024;
 };
 
-enum class WarpOp : int { Sync, Ballot, Any, All, Shuffle, ShuffleUp, ShuffleDown, ShuffleXor };
+// What cudaFuncSetAttribute can raise a block's shared memory to.
+inline constexpr size_t kLargestShared = 227 * 1024;
+
+enum class WarpOp : int {
+  Sync,
+  Ballot,
+  Any,
+  All,
+  ActiveMask,
+  Shuffle,
+  ShuffleUp,
+  ShuffleDown,
+  ShuffleXor
+};
 
 OPMILL_EMULATOR_EXPORT void launch_grid(const LaunchRequest& request) noexcept;
 OPMILL_EMULATOR_EXPORT int multiprocessor_count() noexcept;
 OPMILL_EMULATOR_EXPORT void* dynamic_shared_memory() noexcept;
 [[noreturn]] OPMILL_EMULATOR_EXPORT void fail_assertion(const char* message) noexcept;
 [[noreturn]] OPMILL_EMULATOR_EXPORT void trap() noexcept;
+
+// Runs a hand-written launcher. A fault in its own code, which would kill the process, ends it.
+OPMILL_EMULATOR_EXPORT void run_launcher(void (*launcher)(void*), void* context) noexcept;
+// Checks the device's side of a cudaMemcpy or cudaMemset, and says whether to carry it out.
+OPMILL_EMULATOR_EXPORT bool admit_transfer(const void* address, size_t size, bool writing) noexcept;
 
 // Returns how many threads of the block passed a true predicate.
 OPMILL_EMULATOR_EXPORT int block_barrier(bool predicate) noexcept;

@@ -29,6 +29,9 @@ struct dim3 {
   constexpr dim3(uint3 size) : x(size.x), y(size.y), z(size.z) {}
 };
 
+#if defined(OPMILL_EMULATE_EXTENSION)
+#include "opmill/emulator/extension/half_types.h"
+#else
 // No operators or implicit conversions, as under the flags that torch gives nvcc.
 struct __half {
   unsigned short bits;
@@ -36,6 +39,7 @@ struct __half {
 struct __nv_bfloat16 {
   unsigned short bits;
 };
+#endif
 struct alignas(4) __half2 {
   __half x, y;
 };
@@ -43,13 +47,15 @@ struct alignas(4) __nv_bfloat162 {
   __nv_bfloat16 x, y;
 };
 
-__forceinline__ __half __ushort_as_half(unsigned short bits) { return {bits}; }
+__forceinline__ __half __ushort_as_half(unsigned short bits) {
+  return __builtin_bit_cast(__half, bits);
+}
 __forceinline__ unsigned short __half_as_ushort(__half value) { return value.bits; }
 __forceinline__ float __half2float(__half value) {
   return opmill::emulator::half_to_float(value.bits);
 }
 __forceinline__ __half __double2half(double value) {
-  return {opmill::emulator::round_to_half(value)};
+  return __ushort_as_half(opmill::emulator::round_to_half(value));
 }
 __forceinline__ __half __float2half(float value) { return __double2half(value); }
 __forceinline__ __half __float2half_rn(float value) { return __double2half(value); }
@@ -61,13 +67,15 @@ __forceinline__ __half2 __floats2half2_rn(float x, float y) {
 }
 __forceinline__ __half2 __float22half2_rn(float2 pair) { return __floats2half2_rn(pair.x, pair.y); }
 
-__forceinline__ __nv_bfloat16 __ushort_as_bfloat16(unsigned short bits) { return {bits}; }
+__forceinline__ __nv_bfloat16 __ushort_as_bfloat16(unsigned short bits) {
+  return __builtin_bit_cast(__nv_bfloat16, bits);
+}
 __forceinline__ unsigned short __bfloat16_as_ushort(__nv_bfloat16 value) { return value.bits; }
 __forceinline__ float __bfloat162float(__nv_bfloat16 value) {
   return __builtin_bit_cast(float, static_cast<unsigned>(value.bits) << 16);
 }
 __forceinline__ __nv_bfloat16 __double2bfloat16(double value) {
-  return {opmill::emulator::round_to_bfloat16(value)};
+  return __ushort_as_bfloat16(opmill::emulator::round_to_bfloat16(value));
 }
 __forceinline__ __nv_bfloat16 __float2bfloat16(float value) { return __double2bfloat16(value); }
 __forceinline__ __nv_bfloat16 __float2bfloat16_rn(float value) { return __double2bfloat16(value); }
