@@ -24,4 +24,8 @@ at::Tensor decayed_total_cpu(const at::Tensor& x, double decay) {
   return result;
 }
 
+at::Tensor decayed_total_backward_cpu(const at::Tensor& grad, double decay) {
+  return decayed_total_cpu(grad.flip(-1), decay).flip(-1);
+}
+
 }  // namespace demo

@@ -64,4 +64,8 @@ at::Tensor decayed_total_cuda(const at::Tensor& x, double decay) {
   return result;
 }
 
+at::Tensor decayed_total_backward_cuda(const at::Tensor& grad, double decay) {
+  return decayed_total_cuda(grad.flip(-1), decay).flip(-1);
+}
+
 }  // namespace demo

@@ -181,7 +181,9 @@ def read_manifest(csrc: Path) -> HandWritten | None:
     )
     functions = []
     for each in manifest["functions"]:
-        fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in each.items()}
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in each.items()
+        }
         fields["sources"] = tuple(sources[place] for place in each["sources"])
         functions.append(Function(**fields))
     return HandWritten(sources, tuple(functions))

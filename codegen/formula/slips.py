@@ -20,6 +20,7 @@ def text_slips(op: Op) -> Iterator[Slip]:
     texts += [("backward", text) for text in entry.backward.values()]
     texts += [("checks", check.condition) for check in entry.checks]
     texts += [("tensors", axis.size) for axis in named_axes(entry) if axis.size]
+    read.update(name for call in entry.gradient_calls for name in call.saved(()))
     for key, text in texts:
         reader = _Reader(text)
         read |= reader.needs | {each.offsets for each in op.shapes.jagged}

@@ -257,6 +257,9 @@ def explain(plan: Plan) -> str:
         f"{device} runs {name}, written by hand"
         for device, name in entry.dispatch.items()
     ]
+    lines += [
+        f"the gradient of {c.argument} calls {c.op}" for c in entry.gradient_calls
+    ]
     conditions: dict[int, list[str]] = {}
     for number, when in _leaves(plan.op.decision):
         conditions.setdefault(number, []).append(" and ".join(when))

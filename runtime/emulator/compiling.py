@@ -19,16 +19,21 @@ _IN_THE_PRELUDE = """
     cooperative_groups.h cooperative_groups/reduce.h
     cub/cub.cuh cub/util_type.cuh cub/version.cuh cub/block/block_reduce.cuh
     cub/block/block_scan.cuh cub/warp/warp_reduce.cuh
-    ATen/cuda/CUDAContext.h ATen/cuda/CUDAContextLight.h ATen/cuda/Exceptions.h
-    c10/cuda/CUDAException.h c10/cuda/CUDAFunctions.h c10/cuda/CUDAGuard.h
-    c10/cuda/CUDAMacros.h c10/cuda/CUDAStream.h
+    thrust/pair.h
     torch/all.h torch/extension.h torch/python.h torch/script.h torch/torch.h
 """.split()
+# Of torch's CUDA headers, these need no CUDA library. The prelude replaces the others.
+_TORCHS_OWN = ("CUDAAlgorithm.h", "CUDAMathCompat.h")
+# A CPU build of torch lacks these old names.
+_RENAMED = {
+    "THC/THCAtomics.cuh": "ATen/cuda/Atomic.cuh",
+    "THC/THCDeviceUtils.cuh": "ATen/cuda/DeviceUtils.cuh",
+}
 _MOST_MISSING_HEADERS = 24
 # What the CUDA toolkit and the libraries beside it are included by.
 _OF_CUDA = re.compile(
     r"(cuda|cub|thrust|cutlass|cute|cooperative_groups|crt|nvtx3)/"
-    r"|(cu(da|blas|dnn|fft|rand|solver|sparse|Complex)|nv|nccl|mma\.|sm_|texture_|library_types)"
+    r"|(cuda_(fp|pipe|prof|occ|awb)|cu(blas|dnn|fft|rand|solver|sparse|Complex)|nv(rtc|To|ml)|nccl|mma\.|sm_|texture_|library_types)"
 )
 _MISSING_HEADER = re.compile(r"^(.+?):(\d+):\d+: fatal error: (.+): No such file", re.M)
 _ERROR = re.compile(r"^(.+?):(\d+):\d+: error: (.*)", re.M)
@@ -38,8 +43,10 @@ _UNKNOWN_NAME = re.compile(
     r"|no member named '(?P<member>\w+)'"
 )
 _CUDA_NAME = re.compile(
-    r"__\w|cu[a-z]*[A-Z_]|CU[A-Z]*_|nv|tex\d|surf\d|atomic[A-Z]|make_|clock"
-    r"|(thrust|cutlass|cute|wmma|cuda|erfinvf?|erfcxf?|sinpif?|cospif?)\b"
+    r"__\w|cu(da|blas|dnn|fft|solver|sparse)?[A-Z]|curand|CU(DA|DART|BLAS)_|nv(cuda|_|tx)"
+    r"|tex\dD|surf\dD|atomic[A-Z]|make_[a-z]+\d$|clock64$"
+    r"|(cub|cg|cooperative_groups|thrust|cutlass|cute|wmma|(at::|c10::)?cuda)\b"
+    r"|(erfc?inv|erfcx|normcdfinv|r?norm[34]d|rhypot)f?$"
 )
 _CUDA_OWNER = re.compile(r"\b(cub|cooperative_groups|cg|cuda|cudaDeviceProp)\b")
 
@@ -53,8 +60,7 @@ def compile_source(
 ) -> str:
     """`unit` includes `source`, after the prelude."""
     stand_ins = output.with_suffix(".headers")
-    for name in _IN_THE_PRELUDE:
-        _touch(stand_ins / name)
+    _write_stand_ins(stand_ins)
     # In the C locale, the compiler's messages are the ones that this module reads.
     command = ["env", "LC_ALL=C", *command, f"-I{stand_ins}"]
     doing, expanded = f"compiling {source} for the emulator", output.with_suffix(".ii")
@@ -85,9 +91,21 @@ def compile_source(
         raise Unsupported(_listing(source, [*lacking, *names], str(error))) from None
 
 
-def _touch(path: Path) -> None:
+def _write_stand_ins(folder: Path) -> None:
+    import torch
+
+    home = Path(torch.__file__).with_name("include")
+    torchs = [*home.glob("c10/cuda/*.h"), *home.glob("ATen/cuda/*.h")]
+    replaced = (p.relative_to(home) for p in torchs if p.name not in _TORCHS_OWN)
+    for name in (*_IN_THE_PRELUDE, *map(str, replaced)):
+        _write(folder / name)
+    for old, new in _RENAMED.items():
+        _write(folder / old, f"#include <{new}>\n")
+
+
+def _write(path: Path, text: str = "") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
+    path.write_text(text)
 
 
 def _preprocess(
@@ -110,7 +128,7 @@ def _preprocess(
                     "under `include_dirs`"
                 ) from None
             lacking.append((f"<{header}>", f"{file}:{line}"))
-            _touch(stand_ins / header)
+            _write(stand_ins / header)
 
 
 def _unknown_names(messages: str) -> Iterator[tuple[str, str]]:

@@ -29,7 +29,8 @@ _DEVICES = {
     r"(?<=[.>])is_cpu(?=\s*\()": "is_meta",
     r"(?<=[.>])cuda(?=\(\))": "cpu",
     r"\bkCUDA\b": "kCPU",
-    r"\bDeviceType::CUDA\b": "DeviceType::CPU",
+    r"(?:(?<=DeviceType::)|(?<=Backend::))CUDA\b": "CPU",
+    r"\bcheck(?:All)?SameGPU\b": "on_the_only_gpu",
 }
 _DEVICE = re.compile(
     "|".join([f"(?:{_OPAQUE})", *(f"({p})" for p in _DEVICES)]), re.MULTILINE

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from runtime import emulator
 from runtime.emulator.allocations import untouched_like
+from runtime.emulator.compiling import Unsupported
 from runtime.emulator.extension import NoResults
 from runtime.emulator.faults import LauncherError, error_of
 from runtime.ops.sizes import DOTS
@@ -42,6 +43,9 @@ def allowing_refusals(backend: Backend) -> Iterator[None]:
         yield
     except LauncherError as error:
         raise NotShown(backend.note_refusal(error)) from None
+    except Unsupported:
+        # `usual_call` fails with the whole list, once.
+        raise NotShown("hand-written CUDA that needs what the emulator lacks") from None
     if backend.refusals and not backend.verified:
         raise NotShown(min(backend.refusals))
 
@@ -56,6 +60,8 @@ def usual_call(subject: Subject, backend: Backend) -> None:
             return
         except LauncherError as error:
             refusal = refusal or error
+        except Unsupported as error:
+            raise AssertionError(str(error)) from None
     raise AssertionError(
         f"{refusal}\nThe CUDA function refuses an ordinary call. Say what it takes under "
         "`tensors`, `checks` and `samples`."

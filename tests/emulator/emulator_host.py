@@ -9,42 +9,20 @@ import pytest
 import torch
 
 from runtime.emulator import KernelFault, load_emulated, raise_pending
+from runtime.emulator.api import Access, Api
 
 SOURCE = Path(__file__).with_name("handwritten.cu")
-INPUT, OUTPUT, IN_OUT, SCRATCH = range(4)
+INPUT, OUTPUT, IN_OUT, SCRATCH = Access
 
 both_dtypes = pytest.mark.parametrize(
     "dtype", [torch.float32, torch.float16], ids=["float", "half"]
 )
 
 
-class Region(ctypes.Structure):
-    _fields_ = [
-        ("name", ctypes.c_char_p),
-        ("data", ctypes.c_void_p),
-        ("item_size", ctypes.c_int64),
-        ("ndim", ctypes.c_int64),
-        ("sizes", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("access", ctypes.c_int32),
-    ]
-
-
-class Api(ctypes.Structure):
-    _fields_ = [
-        ("begin", ctypes.CFUNCTYPE(None, ctypes.c_char_p)),
-        ("declare", ctypes.CFUNCTYPE(None, ctypes.POINTER(Region))),
-        ("synchronize", ctypes.CFUNCTYPE(None)),
-        ("end", ctypes.CFUNCTYPE(None)),
-        ("failed", ctypes.CFUNCTYPE(ctypes.c_bool)),
-    ]
-
-
 class Host:
     def __init__(self, library):
         self.library = library
-        library.opmill_emulator_api.restype = ctypes.POINTER(Api)
-        self.api = library.opmill_emulator_api().contents
+        self.api = Api.of(library)
 
     @contextmanager
     def call(self, op="demo"):
@@ -57,10 +35,7 @@ class Host:
             raise_pending()
 
     def declare(self, name, tensor, access):
-        array = ctypes.c_int64 * tensor.ndim
-        layout = tensor.ndim, array(*tensor.shape), array(*tensor.stride())
-        data = tensor.data_ptr()
-        self.api.declare(Region(name.encode(), data, tensor.itemsize, *layout, access))
+        self.api.declare_tensor(name, tensor, access)
 
     def launch(
         self, kernel, x, y, scratch=None, *, grid=1, block=64, shared=0, **scalars

@@ -65,6 +65,8 @@ def test_a_hand_written_kernel_has_a_hand_written_gradient(ops, dtype, width):
         "filled by torch",
         "filled by the host",
         "groups",
+        "torch's helpers",
+        "lambda",
     ],
 )
 def test_each_part_of_cuda_computes_as_on_a_gpu(ops, how):

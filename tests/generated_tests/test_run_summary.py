@@ -9,7 +9,8 @@ from runtime.testing import values
 from runtime.testing.backends import Backend
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs no GPU")
-CHOSEN = "(wrong_on_cuda or only_on_cuda or bare) and (every_dtype or repeat or wrong_shapes)"
+NEEDS_A_GPU = "only_on_cuda and opcheck"
+CHOSEN = f"(wrong_on_cuda or bare) and (every_dtype or repeat) and not emulated or {NEEDS_A_GPU}"
 
 
 def summary(done):
@@ -22,9 +23,6 @@ def test_a_run_ends_with_what_it_could_not_test(judged, workers, tmp_path):
     tests = judged / "tests"
     done = run_pytest(tests, "-k", CHOSEN, "-rp", *workers, cwd=tmp_path)
     assert passed(done)
-    assert "every_dtype_is_right[emulated_backward]" in done.stdout
-    assert "[emulated]" not in done.stdout
-    assert "wrong_shapes_and_dtypes_are_refused[emulated" not in done.stdout
     assert "bare.py::test_every_dtype" not in done.stdout
     for line in (
         "the GPU: there is none",
@@ -40,7 +38,7 @@ def test_a_run_ends_with_what_it_could_not_test(judged, workers, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [["-k", "only_on_cuda"], ["-k", "only_on_cuda", "-n", "1"], ["-k", "no_such_test"]],
+    [["-k", NEEDS_A_GPU], ["-k", NEEDS_A_GPU, "-n", "1"], ["-k", "no_such_test"]],
     ids=["skipped", "skipped under xdist", "deselected"],
 )
 def test_a_run_that_tested_nothing_fails(judged, options, tmp_path):
@@ -53,3 +51,10 @@ def test_the_emulator_runs_no_stand_in_for_a_hand_written_forward(op):
     backend = Backend("emulated", only_backward=True)
     values.every_dtype(op("wrong_on_cuda"), backend)
     assert {kernel.partition("_")[0] for kernel in backend.launched} == {"backward"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["wrong_on_cuda", "wrong_only_on_cuda"])
+def test_a_wrong_hand_written_cuda_function_fails_without_a_gpu(op, name):
+    with pytest.raises(AssertionError, match=f"{name} differs from"):
+        values.every_dtype(op(name), Backend("emulated"))

@@ -12,6 +12,8 @@
 #include <torch/extension.h>
 
 #include <ATen/cuda/Atomic.cuh>
+#include <ATen/cuda/detail/KernelUtils.h>
+#include <ATen/native/cuda/block_reduce.cuh>
 #include <cub/cub.cuh>
 #include <vector>
 
@@ -157,6 +159,17 @@ __global__ void by_groups(const float* x, float* out) {
   out[place] = x[block.thread_rank()] * cg::reduce(pair, 0.5f, cg::plus<float>()) * active;
 }
 
+__global__ void by_torchs_helpers(const float* x, float* out) {
+  __shared__ float partial[32], two;
+  const float sum = at::native::cuda_utils::BlockReduceSum(1.f / 16, partial);
+  if (threadIdx.x == 0) two = sum;
+  __syncthreads();
+  CUDA_KERNEL_LOOP(n, 64) out[n] = fmax(0.0, __shfl_xor_sync(~0u, at::Half(two), 1)) * x[n];
+}
+
+template <typename Function>
+__global__ void for_each(Function function) { function(threadIdx.x); }
+
 #define LAUNCH_BY_SHARED(bytes, offset) \
   by_dynamic_shared<<<1, 64, bytes>>>(from, to, offset)
 
@@ -202,6 +215,11 @@ void twice_cuda(torch::Tensor& out, torch::Tensor& x, const std::string& how) {
     out.copy_(sums);
   } else if (how == "groups") {
     by_groups<<<1, 64>>>(from, to);
+  } else if (how == "torch's helpers") {
+    at::checkAllSameGPU("twice", {{x, "x", 1}, {out, "out", 2}});
+    by_torchs_helpers<<<1, 32>>>(from, to);
+  } else if (how == "lambda") {
+    for_each<<<1, 64>>>([=] __device__(int n) { to[n] = 2 * from[n]; });
   } else {
     out.view({7});
   }

@@ -94,21 +94,32 @@ OPMILL_HALF_FUNCTIONS(__nv_bfloat16, __nv_bfloat162)
 #undef OPMILL_BINARY
 #undef OPMILL_UNARY
 
+namespace opmill::emulator {
+template <class T>
+T toward_zero(double value) {
+  T nearest(value);
+  nearest.bits -= fabs(double(nearest)) > fabs(value);
+  return nearest;
+}
+}  // namespace opmill::emulator
+
 // CUDA spells the type into these names.
-#define OPMILL_HALF_CONVERSIONS(T, Pair, name)                                   \
-  inline short __##name##_as_short(T value) { return value.bits; }               \
-  inline T __short_as_##name(short bits) { return __ushort_as_##name(bits); }    \
-  inline T __int2##name##_rn(int value) { return T(value); }                     \
-  inline T __uint2##name##_rn(unsigned value) { return T(value); }               \
-  inline int __##name##2int_rn(T value) { return __float2int_rn(float(value)); } \
-  inline int __##name##2int_rz(T value) { return __float2int_rz(float(value)); } \
-  inline T __low2##name(Pair pair) { return pair.x; }                            \
-  inline T __high2##name(Pair pair) { return pair.y; }                           \
-  inline Pair make_##name##2(T x, T y) { return {x, y}; }                        \
-  inline Pair __halves2##name##2(T x, T y) { return {x, y}; }                    \
-  inline Pair __##name##2##name##2(T value) { return {value, value}; }           \
-  inline Pair __low2##name##2(Pair pair) { return {pair.x, pair.x}; }            \
-  inline Pair __high2##name##2(Pair pair) { return {pair.y, pair.y}; }           \
+#define OPMILL_HALF_CONVERSIONS(T, Pair, name)                                                  \
+  inline short __##name##_as_short(T value) { return value.bits; }                              \
+  inline T __short_as_##name(short bits) { return __ushort_as_##name(bits); }                   \
+  inline T __int2##name##_rn(int value) { return T(value); }                                    \
+  inline T __int2##name##_rz(int value) { return opmill::emulator::toward_zero<T>(value); }     \
+  inline T __float2##name##_rz(float value) { return opmill::emulator::toward_zero<T>(value); } \
+  inline T __uint2##name##_rn(unsigned value) { return T(value); }                              \
+  inline int __##name##2int_rn(T value) { return __float2int_rn(float(value)); }                \
+  inline int __##name##2int_rz(T value) { return __float2int_rz(float(value)); }                \
+  inline T __low2##name(Pair pair) { return pair.x; }                                           \
+  inline T __high2##name(Pair pair) { return pair.y; }                                          \
+  inline Pair make_##name##2(T x, T y) { return {x, y}; }                                       \
+  inline Pair __halves2##name##2(T x, T y) { return {x, y}; }                                   \
+  inline Pair __##name##2##name##2(T value) { return {value, value}; }                          \
+  inline Pair __low2##name##2(Pair pair) { return {pair.x, pair.x}; }                           \
+  inline Pair __high2##name##2(Pair pair) { return {pair.y, pair.y}; }                          \
   inline Pair __float2##name##2_rn(float value) { return {T(value), T(value)}; }
 OPMILL_HALF_CONVERSIONS(__half, __half2, half)
 OPMILL_HALF_CONVERSIONS(__nv_bfloat16, __nv_bfloat162, bfloat16)

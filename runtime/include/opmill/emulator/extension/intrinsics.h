@@ -27,6 +27,10 @@ inline float rsqrt(float x) { return rsqrtf(x); }
 #define __sincosf(x, sine, cosine) sincosf(x, sine, cosine)
 inline float normcdff(float x) { return erfc(-x * M_SQRT1_2) / 2; }
 inline double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
+#if !__GLIBC_PREREQ(2, 41)
+inline float sinpif(float x) { return sin(M_PI * remainder(x, 2)); }
+inline float cospif(float x) { return cos(M_PI * remainder(x, 2)); }
+#endif
 inline float fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline float __fsqrt_rn(float x) { return sqrtf(x); }
@@ -42,6 +46,11 @@ inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
 #define CUDART_NAN __builtin_nan("")
 #define CUDART_PI_F float(M_PI)
 #define CUDART_PI M_PI
+
+inline double fmin(double a, float b) { return fmin(a, double{b}); }
+inline double fmin(float a, double b) { return fmin(double{a}, b); }
+inline double fmax(double a, float b) { return fmax(a, double{b}); }
+inline double fmax(float a, double b) { return fmax(double{a}, b); }
 
 // CUDA has these for mixed signs and for float with double.
 template <opmill::emulator::Number A, opmill::emulator::Number B>
@@ -98,6 +107,19 @@ inline float __ll2float_rn(long long x) { return x; }
 inline float __double2float_rn(double x) { return x; }
 
 inline int __mulhi(int a, int b) { return static_cast<long long>(a) * b >> 32; }
+
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t{high} << 32 | low) << min(by, 32u) >> 32;
+}
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t{high} << 32 | low) >> min(by, 32u);
+}
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
+  return __funnelshift_lc(low, high, by % 32);
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return __funnelshift_rc(low, high, by % 32);
+}
 
 inline unsigned __brev(unsigned x) {
   unsigned reversed = 0;

@@ -16,6 +16,19 @@
 #define AT_CUDA_CHECK(call) C10_CUDA_CHECK(call)
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())
 
+// Torch's 16-bit types convert to two of the types that can be shuffled.
+#define OPMILL_SHUFFLE(name)                                                 \
+  template <class T>                                                         \
+    requires std::same_as<T, c10::Half> || std::same_as<T, c10::BFloat16>    \
+  T name(unsigned mask, T value, unsigned operand, int width = 32) {         \
+    return T(name(mask, unsigned{value.x}, operand, width), T::from_bits()); \
+  }
+OPMILL_SHUFFLE(__shfl_sync)
+OPMILL_SHUFFLE(__shfl_up_sync)
+OPMILL_SHUFFLE(__shfl_down_sync)
+OPMILL_SHUFFLE(__shfl_xor_sync)
+#undef OPMILL_SHUFFLE
+
 namespace c10::cuda {
 
 struct CUDAStream {
@@ -42,6 +55,18 @@ using CUDAStreamGuard = CUDAGuard;
 using OptionalCUDAStreamGuard = CUDAGuard;
 
 }  // namespace c10::cuda
+
+namespace at {
+// In place of checkSameGPU and checkAllSameGPU, which would find CPU tensors.
+inline void on_the_only_gpu(CheckedFrom, ArrayRef<TensorArg>) {}
+inline void on_the_only_gpu(CheckedFrom, const TensorArg&, const TensorArg&) {}
+}  // namespace at
+
+// Torch's block reductions name this much of Thrust.
+namespace thrust {
+using std::make_pair;
+using std::pair;
+}  // namespace thrust
 
 namespace at::cuda {
 
