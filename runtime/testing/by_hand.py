@@ -136,9 +136,8 @@ def _extents(subject: Subject, metas: Arguments) -> Extents:
     }
     with emulator.emulate(_edge_blocks=1, _sparse=True) as report, suppress(NoResults):
         call_op(subject, given)
-    # A block that was cut short says nothing of how far it would have gone.
     is_whole = all(extent["finished"] for extent in report._extents)
-    return {extent["argument"]: extent for extent in report._extents if is_whole}
+    return {e["argument"]: e | {"finished": is_whole} for e in report._extents}
 
 
 def _holds(
@@ -152,6 +151,9 @@ def _holds(
                 and _share(expected[name]) > 0.9
                 and _share(extent) < 0.5
             ):
+                if not extent["finished"]:
+                    # Its blocks ran out of time before they could get there.
+                    return False
                 raise _stops_short(subject, extent)
     except LauncherError:
         return True

@@ -7,6 +7,7 @@ import torch
 
 import codegen
 import runtime
+from codegen.cli import main
 from runtime.build import BuildError
 from runtime.build.toolchain import host_compiler
 from runtime.emulator.compiling import Unsupported, compile_source
@@ -81,3 +82,12 @@ def test_a_missing_header_of_the_users_points_to_include_dirs(tmp_path):
         BuildError, match="k.cu:2: there is no header cuda_utils.h; .*include_dirs"
     ):
         compiled(tmp_path, '#include <cublas_v2.h>\n#include "cuda_utils.h"\n')
+
+
+@pytest.mark.full
+@needs_cpu_build
+def test_opmill_test_names_what_is_lacking_once(ops, capfd):
+    chosen = "test_lacking and emulated and (usual or every_dtype or 32)"
+    assert main(["test", str(FOLDER / "ops.yaml"), "-k", chosen]) == 1
+    out = capfd.readouterr().out
+    assert "1 failed, 2 skipped" in out and "__nanosleep, used at" in out

@@ -183,10 +183,11 @@ def test_opmill_test_finds_each_planted_bug_and_gives_its_line(ops, capfd):
         "without_a_barrier": ("barrier", "uninitialized: .* shared memory"),
         "with_an_int": ("signed", r"overflow: \d+ \* \d+ does not fit a 32-bit int"),
         "with_an_unsigned": ("unsigned", "overflow: the first and last blocks"),
+        "with_an_int_stride": ("stride", r"overflow: \d+ \+ \d+ does not fit"),
         "with_an_int_count": ("count", "launch limit: gridDim.x"),
     }
     chosen = "(past_a or without_a) and usual_call or test_with_an and (usual or 32)"
     status, out = opmill_test(capfd, "-k", chosen)
-    assert status == 1 and "5 failed, 3 passed" in out, out
+    assert status == 1 and "6 failed, 4 passed" in out, out
     for op, (bug, words) in planted.items():
         assert re.search(rf"kernels\.cu:{marked(bug)}: {op}: {words}", out), out

@@ -1,7 +1,7 @@
 // Checks of bounds alone, for tensors far too large to shadow. They are mostly untouched memory.
 #pragma once
 
-#include <unordered_set>
+#include <sys/mman.h>
 
 #include "report.h"
 #include "shadow.h"
@@ -18,10 +18,7 @@ class SparseChecker {
  public:
   explicit SparseChecker(Shadow& global) : global_(global) {}
 
-  void begin_block() {
-    accesses_ = 0;
-    pages_.clear();
-  }
+  void begin_block() { accesses_ = 0; }
 
   // False leaves the access to the full checks, which know what to call it.
   bool accepts(uintptr_t address, unsigned size, bool writing, uintptr_t instruction) {
@@ -29,8 +26,7 @@ class SparseChecker {
     if (address & (size - 1)) return false;
     for (Buffer& buffer : global_.buffers) {
       if (!buffer.span.holds(address, size) || (writing && !buffer.writable())) continue;
-      pages_.insert(address / kPageBytes);
-      if (pages_.size() > kPagesPerBlock) throw Fault(kOverBudget, "");
+      if (writing && ++writes_ % kWritesBetweenReleases == 0) release_pages();
       if (address + size > buffer.furthest.address) buffer.furthest = {address + size, instruction};
       return true;
     }
@@ -38,13 +34,25 @@ class SparseChecker {
   }
 
  private:
-  // A block that strides over the whole tensor would take minutes, and touch gigabytes.
-  static constexpr uint64_t kAccessesPerBlock = 2'000'000;
-  static constexpr size_t kPagesPerBlock = 40'000;
+  // A block that strides over the whole tensor would take minutes.
+  static constexpr uint64_t kAccessesPerBlock = 1'000'000;
+  // Each write may touch a page of its own.
+  static constexpr uint64_t kWritesBetweenReleases = 1 << 16;
+  static constexpr uintptr_t kHugeBytes = 1 << 30;
+
+  // Turns the huge tensors back into untouched zeros.
+  void release_pages() {
+    const uintptr_t page = sysconf(_SC_PAGESIZE);
+    for (const Buffer& buffer : global_.buffers) {
+      const uintptr_t begin = (buffer.span.begin + page - 1) & -page, end = buffer.span.end & -page;
+      if (!buffer.writable() || !buffer.dense() || end < begin + kHugeBytes) continue;
+      madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
+    }
+  }
 
   Shadow& global_;
   uint64_t accesses_ = 0;
-  std::unordered_set<uintptr_t> pages_;
+  uint64_t writes_ = 0;
 };
 
 }  // namespace opmill::emulator

@@ -247,6 +247,11 @@ __global__ void __launch_bounds__(128) flip_kernel(const float* x, float* out, i
   }
 }
 
+__global__ void copy_kernel(const float* x, float* out, int64_t count) {
+  const int stride = gridDim.x * blockDim.x;
+  for (int n = blockIdx.x * blockDim.x + threadIdx.x; n < count; n += stride) out[n] = x[n];  // stride
+}
+
 namespace rows {
 
 at::Tensor flip(const at::Tensor& input, int bug) {
@@ -273,6 +278,13 @@ at::Tensor without_a_barrier(const at::Tensor& x) { return flip_with<kBarrier>(x
 at::Tensor with_an_int(const at::Tensor& x) { return flip_with<kSigned>(x); }
 at::Tensor with_an_unsigned(const at::Tensor& x) { return flip_with<kUnsigned>(x); }
 at::Tensor with_an_int_count(const at::Tensor& x) { return flip_with<kCount>(x); }
+
+at::Tensor with_an_int_stride(const at::Tensor& x) {
+  const at::Tensor flipped = x.flip(1).contiguous(), out = torch::zeros_like(flipped);
+  const int blocks = at::cuda::getCurrentDeviceProperties()->multiProcessorCount;
+  copy_kernel<<<blocks, 256>>>(flipped.data_ptr<float>(), out.data_ptr<float>(), x.numel());
+  return out;
+}
 
 }  // namespace rows
 

@@ -67,3 +67,7 @@
 - <<: *flip
   func: extension::with_an_int_count(Tensor x) -> Tensor
   dispatch: {CUDA: rows::with_an_int_count}
+
+- <<: *flip
+  func: extension::with_an_int_stride(Tensor x) -> Tensor
+  dispatch: {CUDA: rows::with_an_int_stride}
