@@ -22,6 +22,10 @@ def read_include_dirs(node: Node, directory: Path, report: Report) -> tuple[Path
             path = Path(os.path.realpath(directory / text.value))
             if not os.path.isdir(path):
                 raise Refusal(text, f"there is no folder {path}")
+            if "`" in str(path):
+                raise Refusal(
+                    text, f"nvcc would let a shell run the backquotes in {path}"
+                )
             folders.append(path)
     return tuple(dict.fromkeys(folders))
 
@@ -29,11 +33,11 @@ def read_include_dirs(node: Node, directory: Path, report: Report) -> tuple[Path
 def read_flags(node: Node, report: Report) -> dict[str, tuple[str, ...]]:
     """By compiler. A plain list is for both."""
     if not isinstance(node, Map):
-        return dict.fromkeys(COMPILERS, _flags(node, report))
+        return dict.fromkeys(COMPILERS, _flags(node, report, for_nvcc=True))
     flags = dict.fromkeys(COMPILERS, tuple[str, ...]())
     for compiler, own in report.pairs(node, "lines such as `nvcc: [-O3]`"):
         if compiler.value in COMPILERS:
-            flags[compiler.value] = _flags(own, report)
+            flags[compiler.value] = _flags(own, report, compiler.value == "nvcc")
         else:
             report.add(
                 compiler, f"`flags` takes `cxx` and `nvcc`, not {quote(compiler.value)}"
@@ -41,7 +45,7 @@ def read_flags(node: Node, report: Report) -> dict[str, tuple[str, ...]]:
     return flags
 
 
-def _flags(node: Node, report: Report) -> tuple[str, ...]:
+def _flags(node: Node, report: Report, for_nvcc: bool) -> tuple[str, ...]:
     flags: list[str] = []
     for place, item in enumerate(as_items(node)):
         with report.attempt():
@@ -58,6 +62,12 @@ def _flags(node: Node, report: Report) -> tuple[str, ...]:
                 raise Refusal(text, "list the folder under `include_dirs`")
             if re.match(r"-L|-l(?!ineinfo)|-Wl,", text.value):
                 raise Refusal(text, "`flags` reach the compiler, but not the linker")
+            if for_nvcc and re.search("[$`]", text.value):
+                raise Refusal(
+                    text,
+                    "nvcc passes its flags through a shell, so only one under `cxx` may "
+                    "hold `$` or a backquote",
+                )
             flags.append(text.value)
     return tuple(flags)
 

@@ -53,6 +53,7 @@ def test_a_list_of_flags_is_for_both_compilers(planned, tmp_path):
             "5:11: in f, flags: list the folder under `include_dirs`",
         ),
         ("flags: [-lcublas]", "5:11: in f, flags: .*not the linker"),
+        ("flags: -DA=$(b)", "5:10: in f, flags: nvcc passes its flags through a shell"),
         ("flags: [O3]", "5:11: in f, flags: a flag starts with `-`"),
         ('flags: ["-DA=\\nb"]', "5:12: in f, flags: .*control character"),
         ("flags: {gcc: -O3}", "5:11: in f, flags: `flags` takes `cxx` and `nvcc`"),

@@ -1,7 +1,5 @@
 #include <ATen/ATen.h>
 
-#include "greeting.h"
-
 __global__ void scale_kernel(const float* x, float by, float* out) {
   out[blockIdx.x] = x[blockIdx.x] * by + SHIFT;
 }

@@ -7,9 +7,9 @@
   include_dirs: my headers
   flags:
     cxx:
-      - &greeting -DGREETING="a b; $(c) `d` $e"
+      - -DGREETING="a b; $(c) `d` $e"
       - -DSHIFT=100
-    nvcc: [*greeting, -D, SHIFT=200, -lineinfo]
+    nvcc: [-D, SHIFT=200, -lineinfo]
 
 - func: two_files::lacking(Tensor x) -> Tensor
   compute: x
