@@ -20,6 +20,7 @@ from runtime.ops.package import STALE
 
 from .backends import Backend, thread_count
 from .failures import short_failure
+from .by_hand import allowing_refusals
 from .hints import Hints
 from .refusals import NotShown
 from .specialised import some_instances
@@ -53,7 +54,8 @@ class Tested:
             chosen.name, chosen.only_backward = "emulated", True
         try:
             with thread_count(1), some_instances(self._subject, chosen):
-                claim(self._subject, chosen)
+                with allowing_refusals(chosen):
+                    claim(self._subject, chosen)
         except NotShown as reason:
             pytest.skip(str(reason))
         if chosen.only_backward and not chosen.launched:
