@@ -28,6 +28,8 @@ from codegen.plan.describe import counted, explain, explain_passes
 from codegen.plan.model import Plan
 from codegen.slips import find_slips
 from codegen.spec import read_file
+from codegen.tracing import TraceError
+from codegen.tracing.command import trace_command
 from codegen.wheel.naming import WheelError
 from runtime import build
 from runtime.build.systems import require_linux
@@ -144,6 +146,11 @@ def _run(options: argparse.Namespace) -> int:
     text, has_finished = run(plan, options.args)
     print(text)
     return 0 if has_finished else 1
+
+
+def _trace(options: argparse.Namespace) -> int:
+    print(trace_command(options.target, options.args), end="")
+    return 0
 
 
 def _bench(options: argparse.Namespace) -> int:
@@ -300,6 +307,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("op", metavar="OP", help="the op")
     about = 'the arguments, with torch\'s names, as "randn(8, 768), eps=1e-5"'
     run.add_argument("--args", default="", metavar="TEXT", help=about)
+    trace = add("trace", _trace, "print the entry of a torch function", file=False)
+    target = "module:function, file.py:function, or a module as torch.nn:LayerNorm(768)"
+    trace.add_argument("target", metavar="TARGET", help=target)
+    trace.add_argument("--args", default="", metavar="TEXT", help=about)
     summary = "show an op's stages, their schedules, and its saved tensors"
     plan = add("explain", _explain, summary)
     plan.add_argument("op", metavar="OP", help="the op; with FILE alone, every op")
@@ -345,6 +356,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         CommandError,
         ArgumentsError,
         BenchError,
+        TraceError,
         WheelError,
         build.BuildError,
         TreeError,

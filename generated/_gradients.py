@@ -148,7 +148,7 @@ def _gradients_layer_norm(
         self_2 = frame.load("self", self)
         value_2 = scalars.as_float(frame.size("D"))
         value_3 = self_2.sum(frame.dims("D"), keepdim=True) / value_2
-        value_4 = self_2 - value_3
+        value_4 = self_2 - frame.held(value_3)
         value_5 = scalars.maximum(value_2, 0.0)
         invstd = torch.rsqrt(
             (value_4 * value_4).sum(frame.dims("D"), keepdim=True) / value_5 + eps
@@ -173,7 +173,7 @@ def _gradients_layer_norm(
             self_2 = frame.load("self", self)
             value = scalars.as_float(frame.size("D"))
             value_2 = self_2.sum(frame.dims("D"), keepdim=True) / value
-            value_3 = self_2 - value_2
+            value_3 = self_2 - frame.held(value_2)
             value_4 = (value_3 * value_3).sum(
                 frame.dims("D"), keepdim=True
             ) / scalars.maximum(value, 0.0)
@@ -255,7 +255,9 @@ def _gradients_cross_entropy(
         ).to(frame.dtype)
         value_2 = -torch.where(counted, value, 0.0)
         logits_2 = frame.load("logits", logits)
-        value_3 = torch.exp(logits_2 - reductions.amax(logits_2, frame.dims("V")))
+        value_3 = torch.exp(
+            logits_2 - frame.held(reductions.amax(logits_2, frame.dims("V")))
+        )
         value_4 = torch.where(
             frame.arange("V") == torch.where(counted, target_2, 0), value_2, 0.0
         )
@@ -512,7 +514,7 @@ def _gradients_batch_norm(
                     value_4 = value_3
                 else:
                     value_4 = frame.tensor(0.0)
-                value_5 = input_2 - mu
+                value_5 = input_2 - frame.held(mu)
                 value_6 = scalars.maximum(value_2, 0.0)
                 variance = (value_5 * value_5).sum(
                     frame.dims("N", "S"), keepdim=True
@@ -551,7 +553,7 @@ def _gradients_batch_norm(
                     sum_of = (frame.load_result(0, grad_out) * (input_2 - mu)).sum(
                         frame.dims("N", "S"), keepdim=True
                     )
-                    value_2 = input_2 - mu
+                    value_2 = input_2 - frame.held(mu)
                     variance = (value_2 * value_2).sum(
                         frame.dims("N", "S"), keepdim=True
                     ) / scalars.maximum(value, 0.0)
@@ -592,7 +594,7 @@ def _gradients_batch_norm(
                     value_4 = value_3
                 else:
                     value_4 = frame.tensor(0.0)
-                value_5 = input_2 - mu
+                value_5 = input_2 - frame.held(mu)
                 value_6 = scalars.maximum(value_2, 0.0)
                 variance = (value_5 * value_5).sum(
                     frame.dims("N", "S"), keepdim=True
@@ -631,7 +633,7 @@ def _gradients_batch_norm(
                     sum_of = (frame.load_result(0, grad_out) * (input_2 - mu)).sum(
                         frame.dims("N", "S"), keepdim=True
                     )
-                    value_2 = input_2 - mu
+                    value_2 = input_2 - frame.held(mu)
                     variance = (value_2 * value_2).sum(
                         frame.dims("N", "S"), keepdim=True
                     ) / scalars.maximum(value, 0.0)

@@ -581,12 +581,12 @@ OPS: dict[str, Op] = {
         namespace="opmill",
         schemas={
             "op": "swiglu(Tensor gate, Tensor up) -> Tensor",
+            "out": "swiglu.out(Tensor gate, Tensor up, *, Tensor(a!) out) -> Tensor(a!)",
+            "inplace": "swiglu_(Tensor(a!) gate, Tensor up) -> Tensor(a!)",
             "forward": "_swiglu_forward(Tensor gate, Tensor up, bool _widen) -> Tensor",
             "reference": "_swiglu_reference(Tensor gate, Tensor up) -> Tensor",
             "backward": "_swiglu_backward(Tensor? _grad_result, Tensor gate, Tensor up, Tensor? result, int _wanted) -> (Tensor?, Tensor?)",
             "gradients": "_swiglu_gradients(Tensor? _grad_result, Tensor gate, Tensor up, Tensor? result, int _wanted) -> (Tensor?, Tensor?)",
-            "out": "swiglu.out(Tensor gate, Tensor up, *, Tensor(a!) out) -> Tensor(a!)",
-            "inplace": "swiglu_(Tensor(a!) gate, Tensor up) -> Tensor(a!)",
         },
         arguments=(
             Argument("gate", "Tensor", TensorType("float", (dots("..."),))),
@@ -714,11 +714,11 @@ OPS: dict[str, Op] = {
         namespace="opmill",
         schemas={
             "op": "softmax(Tensor self, int dim=-1) -> Tensor",
+            "out": "softmax.out(Tensor self, int dim=-1, *, Tensor(a!) out) -> Tensor(a!)",
             "forward": "_softmax_forward(Tensor self, int dim, bool _widen) -> Tensor",
             "reference": "_softmax_reference(Tensor self, int dim) -> Tensor",
             "backward": "_softmax_backward(Tensor? _grad_result, Tensor self, int dim, Tensor? result, int _wanted) -> Tensor?",
             "gradients": "_softmax_gradients(Tensor? _grad_result, Tensor self, int dim, Tensor? result, int _wanted) -> Tensor?",
-            "out": "softmax.out(Tensor self, int dim=-1, *, Tensor(a!) out) -> Tensor(a!)",
         },
         arguments=(
             Argument("self", "Tensor", TensorType("float", (dots("...", "...dim"),))),

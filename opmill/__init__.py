@@ -1,9 +1,6 @@
 """Turns formulas into PyTorch ops. See `load` and `fuse`, and `opmill --help`."""
 
-from typing import Any
-
-import codegen
-from codegen import SpecError, load, loads
+from codegen import SpecError, TraceError, fuse, load, loads, trace
 from runtime import KernelFault, emulate
 from runtime.build import BuildError
 from runtime.emulator import DeviceAssertion
@@ -13,20 +10,10 @@ __all__ = [
     "DeviceAssertion",
     "KernelFault",
     "SpecError",
+    "TraceError",
     "emulate",
     "fuse",
     "load",
     "loads",
     "trace",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """`trace` and `fuse` import torch's tracer, which takes seconds, so they wait."""
-    if name in __all__:
-        return getattr(codegen, name)
-    raise AttributeError(f"module 'opmill' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__

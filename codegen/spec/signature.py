@@ -161,7 +161,8 @@ def _argument(cursor: Cursor, aliases: set[str], report: Report) -> Argument:
 
     kind = cast(ArgumentType, is_list and _LISTS.get(base.value) or base.value)
     if not supported:
-        kind = "Tensor"  # A stand-in, so that the entry's other keys are still checked.
+        # A stand-in, so that the entry's other keys are still checked.
+        kind, listed = "Tensor", False
     argument = Argument(
         name, kind, optional, written, has_default=default is not None, listed=listed
     )

@@ -49,16 +49,11 @@ def known_refusal(name: str) -> str | None:
 def refusal(name: str, op: Any) -> str | None:
     """Why an op that has no rule is not decomposed either."""
     if torch.Tag.nondeterministic_seeded in op.tags and name not in _BY_NAME:
-        return _random(name)
+        return (
+            f"`{name}` draws random numbers, which a formula would not repeat; put the "
+            "module in `eval()` mode, or write the entry yourself with `rand_like`"
+        )
     return known_refusal(name)
-
-
-def _random(name: str) -> str:
-    """A rule in `rules/` for `rand_like`, say, is found before this."""
-    return (
-        f"`{name}` draws random numbers, which a formula cannot; "
-        "pass them as a tensor, or put the module in `eval()` mode"
-    )
 
 
 def refuse_custom_gradient(frames: Sequence[FrameType]) -> None:

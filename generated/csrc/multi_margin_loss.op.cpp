@@ -166,7 +166,7 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
       call.allocate_gradient(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
       call.allocate_gradient(weight, {only_if(weight.rank >= 1, C)});
       call.declare(temporary_0, call.compute_dtype, {C}, &self);
-      call.zero(temporary_0);
+      call.start(temporary_0, Start::Zero);
       if (grad_self.present) {
         call.launch({
             .number = 4,  // backward_0
@@ -241,7 +241,7 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
         call.allocate_gradient(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
         call.allocate_gradient(weight, {only_if(weight.rank >= 1, C)});
         call.declare(temporary_0, call.compute_dtype, {C}, &self);
-        call.zero(temporary_0);
+        call.start(temporary_0, Start::Zero);
         if (grad_self.present) {
           call.launch({
               .number = 7,  // backward_3
@@ -316,7 +316,7 @@ void run(Call& call, Number p, Number margin, int64_t reduction) {
         call.allocate_gradient(self, {only_if(self.rank >= 2, N), only_if(self.rank >= 1, C)});
         call.allocate_gradient(weight, {only_if(weight.rank >= 1, C)});
         call.declare(temporary_0, call.compute_dtype, {C}, &self);
-        call.zero(temporary_0);
+        call.start(temporary_0, Start::Zero);
         if (grad_self.present) {
           call.launch({
               .number = 9,  // backward_5

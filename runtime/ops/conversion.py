@@ -26,8 +26,9 @@ def stored(x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.to(dtype)
     if dtype.is_floating_point:
         if dtype.itemsize == 1:
-            # A format that holds only an exponent drops the sign.
-            x = x.abs() if dtype == torch.float8_e8m0fnu else x
+            if dtype == torch.float8_e8m0fnu:
+                # It has no sign. Torch rounds up all that is above its least value.
+                x = x.abs().masked_fill(x.abs() < 1.5 * 2.0**-127, 0)
             x = x.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
             x = _off_false_ties(x.detach()) if x.dtype == torch.float64 else x
         return x.to(dtype)

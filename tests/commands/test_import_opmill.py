@@ -1,5 +1,3 @@
-import pytest
-
 import codegen
 import opmill as package
 import runtime
@@ -7,18 +5,13 @@ import runtime
 
 def test_opmill_offers_what_the_old_names_do():
     assert (package.load, package.loads) == (codegen.load, codegen.loads)
+    assert (package.trace, package.fuse) == (codegen.trace, codegen.fuse)
+    assert package.TraceError is codegen.TraceError
     assert package.SpecError is codegen.SpecError
     assert package.BuildError is runtime.build.BuildError
     assert package.emulate is runtime.emulate
     assert package.KernelFault is runtime.KernelFault
     assert package.DeviceAssertion is runtime.emulator.DeviceAssertion
-
-
-@pytest.mark.parametrize("name", ["trace", "fuse"])
-def test_the_tracer_is_taken_from_codegen_when_it_is_asked_for(name, monkeypatch):
-    monkeypatch.setitem(vars(codegen), name, print)
-    assert getattr(package, name) is print and name in dir(package)
-    assert not hasattr(package, "pipeline")
 
 
 def test_importing_it_leaves_torch_alone_and_it_runs_as_a_command(project, python):

@@ -50,8 +50,8 @@ def test_it_is_one_kernel_with_no_temporary(name):
 def test_dropout_saves_its_seed_and_no_mask():
     (path,) = plans()["dropout"].paths
     assert {*path.gradients.saved_for("x")} == {"_seed"}
-    (path,) = plans()["dropout_add_norm"].paths
-    assert all("D" not in saved.type.axes for saved in path.gradients.statistics)
+    for path in plans()["dropout_add_norm"].paths:
+        assert all("D" not in saved.type.axes for saved in path.gradients.statistics)
 
 
 # The known answers that its authors publish with Random123: counter, key, result.

@@ -166,10 +166,14 @@ class Machine {
         bounds.begin_block();
         finished += run_within_budget(blocks, turn) ? request.cluster : 0;
       }
-    } catch (...) {
+    } catch (const Fault& fault) {
       coalescer.flush();  // It points into the buffers of `memory`.
+      if (!memory.collision || !strcmp(fault.kind, "assertion")) throw;
+    } catch (...) {
+      coalescer.flush();
       throw;
     }
+    if (memory.collision) throw *memory.collision;
     log_launch(call, request, finished, memory.shared_bytes());
     if (sparse) log_extents(call, finished == blocks.size());
   }

@@ -1,6 +1,8 @@
 // Checks and counts every load, store and atomic of one launch, before it happens.
 #pragma once
 
+#include <optional>
+
 #include "coalescer.h"
 #include "grid.h"
 #include "image.h"
@@ -46,7 +48,7 @@ class MemoryChecker {
     Page* page = global_.cached_page(address);
     if (!page) page = shared_.cached_page(address);
     if (!page) {
-      if (!kWriting && image_.is_constant(address, size)) return;
+      if (!kWriting && (image_.is_constant(address, size) || is_parameter(address))) return;
       page = &shadow_of(address).page(address);
     }
     const size_t offset = address % kPageBytes;
@@ -54,7 +56,7 @@ class MemoryChecker {
       reject(kOperation, address, size);
     }
     Buffer& buffer = *page->owner(address, kWriting);
-    if (page->writable) check_history<kOperation>(*page, buffer, address, size);
+    if (page->writable) check_history<kOperation>(*page, buffer, address, size, instruction);
     if (kOperation == Operation::Atomic && !buffer.shared) {
       count(*page, buffer, false, address, size, instruction);
     }
@@ -78,8 +80,15 @@ class MemoryChecker {
   size_t shared_bytes() const { return shared_bytes_; }
 
   SparseChecker* sparse = nullptr;
+  // The first race of two global writes. It counts only if the launch fails no assertion: bad
+  // offsets make segments overlap before the thread that checks them has had its turn.
+  std::optional<Fault> collision;
 
  private:
+  bool is_parameter(uintptr_t address) const {
+    return address - reinterpret_cast<uintptr_t>(launch_.closure) < launch_.closure_bytes;
+  }
+
   void declare_shared(const std::string& name, Span span) {
     shared_.declare_bytes(name, span, Access::Scratch, true);
   }
@@ -148,7 +157,7 @@ class MemoryChecker {
   }
 
   template <Operation kOperation>
-  void check_history(Page& page, const Buffer& buffer, uintptr_t address, unsigned size) {
+  void check_history(Page& page, const Buffer& buffer, uintptr_t address, unsigned size, uintptr_t instruction) {
     if (page.histories.empty() || size < 1u << page.shift) page.refine(__builtin_ctz(size));
     const unsigned step = 1u << page.shift;
     const Stamp now = ordering_.now();
@@ -161,11 +170,17 @@ class MemoryChecker {
                !ordering_.precedes(earlier);
       };
       const auto require_order = [&](Stamp earlier, const char* action) {
-        if (unordered(earlier)) report_race(kOperation, size, buffer, byte, earlier, action);
+        if (unordered(earlier)) throw race(kOperation, size, buffer, byte, earlier, action);
       };
       const auto remember = [&](Stamp(&slots)[2]) { slots[unordered(slots[0]) ? 1 : 0] = now; };
 
-      require_order(history.write, "write");
+      if (kOperation != Operation::Write || buffer.shared) {
+        require_order(history.write, "write");
+      } else if (unordered(history.write) && !collision) {
+        collision = race(kOperation, size, buffer, byte, history.write, "write").by(instruction);
+        collision->in("block", to_json(blocks_[ordering_.turn_of(now)]));
+        collision->in("thread", to_json(unravel(thread_of(now), launch_.block)));
+      }
       if (kOperation != Operation::Atomic) {
         for (Stamp earlier : history.atomics) require_order(earlier, "atomic update");
       }
@@ -199,11 +214,11 @@ class MemoryChecker {
         .at(buffer, address);
   }
 
-  [[noreturn]] __attribute__((cold, noinline)) void report_race(Operation operation, unsigned size,
+  __attribute__((cold, noinline)) Fault race(Operation operation, unsigned size,
                                                                 const Buffer& buffer,
                                                                 uintptr_t address, Stamp earlier,
                                                                 const char* action) const {
-    throw Fault("race", format("%s of %s memory races with the %s by block %s, thread %s",
+    return Fault("race", format("%s of %s memory races with the %s by block %s, thread %s",
                                describe_access(operation, size).c_str(), space_of(buffer), action,
                                describe(blocks_[ordering_.turn_of(earlier)]).c_str(),
                                describe(unravel(thread_of(earlier), launch_.block)).c_str()))

@@ -137,11 +137,11 @@ OPMILL_INLINE BFloat16 from_float<BFloat16>(float x) {
 #endif
 }
 
-// As in torch, the sign is dropped and a tie goes up.
+// The sign is dropped and a tie goes up. The least code is a subnormal float.
 template <>
 OPMILL_INLINE Float8E8M0 from_float<Float8E8M0>(float x) {
   const uint32_t size = bit_cast<uint32_t>(x) & 0x7fffffff;
-  const uint32_t code = size <= 0x400000 ? 0 : (size + 0x400000) >> 23;
+  const uint32_t code = size < 0x600000 ? 0 : (size + 0x400000) >> 23;
   return {uint8_t(x != x ? 255 : code < 254 ? code : 254)};
 }
 

@@ -35,7 +35,7 @@ OPMILL_INLINE isa::U32 encode(Vec<float> x) {
         isa::select((x == x).flags, F32(shift_rounding<16>(bits)), F32(splat<U32>(0x7fc0u))));
   } else if constexpr (kSame<Storage, Float8E8M0>) {
     const U32 size = U32(isa::at_most(splat<F32>(0x1p127f), F32(bits & 0x7fffffff)));
-    const U32 code = (size + 0x400000) >> 23 & U32(size > 0x400000);
+    const U32 code = (size + 0x400000) >> 23 & U32(size >= 0x600000);
     return U32(isa::select((x == x).flags, F32(code), F32(splat<U32>(255u))));
   } else {
     using F = Format<Storage>;
