@@ -64,6 +64,7 @@ from codegen.ir.nodes import (
 )
 from codegen.passes.schedule_blocked import Blocked
 from codegen.passes.schedule_cpu import schedule
+from codegen.passes.small_integers import routine_integers
 from codegen.plan.model import (
     Operand,
     Plan,
@@ -361,7 +362,12 @@ class _Writer:
             launch = Launch(stage, name, number, kept, looped, False, uses)
             if routine := stage.routine:
                 loops = [self.dims([axis]) for axis in routine.loops]
-                return replace(launch, loops=loops, combined=self.dims(routine.items))
+                return replace(
+                    launch,
+                    loops=loops,
+                    combined=self.dims(routine.items),
+                    magnitudes=routine_integers(stage, self.op).magnitudes(),
+                )
             if not stage.loop:
                 return launch
             loops = [self.dims([axis]) for axis in stage.loop.loops]

@@ -20,11 +20,11 @@ from codegen.emit.cuda_steps import device_check
 from codegen.formula.op import Op
 from codegen.ir import build
 from codegen.ir.blocked_nodes import Read
-from codegen.ir.graph import Node, axes_of, find, walk
+from codegen.ir.graph import Node, find, walk
 from codegen.ir.kernel_nodes import Buffered, Uniform, free_counters
 from codegen.ir.nodes import Apply, Check, Const, Fault, Present
 from codegen.passes.differentiate import unchecked
-from codegen.passes.small_integers import SmallIntegers
+from codegen.passes.small_integers import SmallIntegers, routine_integers
 from codegen.plan.costs import own_cost
 from codegen.plan.model import Operand, Stage
 from codegen.plan.routine_model import Folding, Pass, Put
@@ -71,7 +71,8 @@ class RoutineWriter(CpuBody):
         self, stage: Stage, op: Op, across: str | None, on_cuda: bool = False
     ) -> None:
         assert stage.routine
-        super().__init__(stage, SmallIntegers(stage, op), stage.names, _OWN_NAMES)
+        integers = SmallIntegers(stage, op) if on_cuda else routine_integers(stage, op)
+        super().__init__(stage, integers, stage.names, _OWN_NAMES)
         self.routine, self.op, self.across, self.on_cuda = (
             stage.routine,
             op,
@@ -85,6 +86,7 @@ class RoutineWriter(CpuBody):
         # For each operand, the loops along which whole groups of it move.
         self._packed = [0] * len(stage.operands)
         self._used: set[int] = set()
+        self._prefetched: set[Node] = set()
         self.lanes, self._checks_lanes = across, False
         self._count(root for each in routine.passes for root in each.roots)
 
@@ -337,12 +339,15 @@ class RoutineWriter(CpuBody):
         after.append(f"{test}{place}{self._at(put.indices)}.store({', '.join(given)});")
 
     def _prefetches(self, own: Pass) -> Iterator[Section]:
-        """Of the rows that later elements will gather. Their indices are not checked yet."""
+        """Of the rows that later elements will read. Their indices are not checked yet."""
         (axis,), counter = own.axes, self.counters[own.axes[0]]
         free = free_counters(own.roots)
         for node in find(Read, own.roots):
-            if not (self._is_packed(node) and axis in axes_of(node.args)) or free[node]:
+            if not (self._is_packed(node) and axis in node.axes) or free[node]:
                 continue
+            if node in self._prefetched:
+                continue
+            self._prefetched.add(node)
             later = node.with_args(unchecked(node.args, {}))
             self.counters[axis] = self.identifiers.new("later")
 
@@ -354,7 +359,8 @@ class RoutineWriter(CpuBody):
                     f"{self._place(later.number)}{self._at(later.args)}.prefetch(lanes);"
                 )
 
-            yield Section(f"{self.tensors[node.number]}.is_large()", self._block(write))
+            guard = f"{self.tensors[node.number]}.prefetches(lanes)"
+            yield Section(guard, self._block(write))
             self.counters[axis] = counter
 
     # Nodes
@@ -391,10 +397,15 @@ class RoutineWriter(CpuBody):
         is_position = self.stage.operands[node.number].access == "position"
         if self.is_vector(node):
             self._pack(node.number)
-        call = (
-            f"{'position' if is_position else 'load'}({'lanes' * self.is_vector(node)})"
-        )
+        method = self._method("position" if is_position else "load", node)
+        call = f"{method}({'lanes' * self.is_vector(node)})"
         return f"{self._place(node.number)}{self._at(node.args)}.{call}"
+
+    def _method(self, name: str, node: Read) -> str:
+        return f"template {name}<Small>" if node in self.integers.small else name
+
+    def _index(self, node: Node) -> str:
+        return self.expression(node) if self.is_vector(node) else self._lanewise(node)
 
     def uniform(self, node: Uniform, type: str) -> str:
         name = self.uniforms[node.number]
@@ -414,8 +425,9 @@ class RoutineWriter(CpuBody):
         assert isinstance(node, Read)
         if not any(map(self.is_vector, node.args)):
             return self._loading(node) + "[k]" * self.is_vector(node)
-        listed = ", ".join(map(self._lanewise, node.args))
-        return f"{self._place(node.number)}.gather(lanes, k, {listed})"
+        listed = ", ".join(map(self._index, node.args))
+        method = self._method("gather", node)
+        return f"{self._place(node.number)}.{method}(lanes, k, {listed})"
 
     def _spell(self, node: Node) -> tuple[str, int]:
         self._checks_lanes = isinstance(node, Check) and self.is_vector(node)

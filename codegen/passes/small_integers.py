@@ -221,3 +221,11 @@ class SmallIntegers:
                     return _number(2 ** math.ceil(math.log2(size)))
                 return _product(widest, _number(2))
         return _largest(*bounds) if node.key in _CHOICES else None
+
+
+def routine_integers(stage: Stage, op: Op) -> SmallIntegers:
+    """Of a write, or its check. Other routines keep all integers in 64 bits."""
+    integers, routine = SmallIntegers(stage, op), stage.routine
+    if routine and routine.lanes and stage.kind != "segments":
+        integers.visit(routine.roots, lambda node: routine.lanes in node.axes)
+    return integers

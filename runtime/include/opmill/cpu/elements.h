@@ -144,6 +144,12 @@ OPMILL_INLINE void gather(char* to, const char* at, int64_t stride, isa::LaneLis
   isa::store(to, Items{isa::load<Item>(at + kLane * stride * int64_t(sizeof(Item)))...});
 }
 
+template <class Item, int... kLane>
+OPMILL_INLINE void scatter(char* at, int64_t stride, const char* from, isa::LaneList<kLane...>) {
+  constexpr int64_t kBytes = sizeof(Item);
+  (isa::store(at + kLane * stride * kBytes, isa::load<Item>(from + kLane * kBytes)), ...);
+}
+
 template <class V, Dtype kDtype>
 [[gnu::noinline]] V load_strided(const char* at, Dtype dtype, int64_t stride, int lanes) {
   dtype = known<kDtype>(dtype);
@@ -171,6 +177,7 @@ template <class V, Dtype kDtype>
   store_whole<V, kDtype>(value, direct ? at : dense, dtype);
   if (direct) return;
   with_size(item_size(dtype), [&]<class Item>(Item) OPMILL_INLINE_LAMBDA {
+    if (lanes == kLanes) return scatter<Item>(at, stride, dense, isa::AllLanes());
     for (int64_t lane = 0; lane < lanes; ++lane)
       isa::store(at + lane * stride * sizeof(Item), isa::load<Item>(dense + lane * sizeof(Item)));
   });
@@ -220,6 +227,22 @@ OPMILL_INLINE void store_first(V value, char* at, int lanes) {
   char dense[kLanes * item_size(kDtype)];
   store_whole<V, kDtype>(value, dense);
   copy_first<sizeof dense / 2, item_size(kDtype)>(at, dense, lanes * item_size(kDtype));
+#endif
+}
+
+// Stores the `chosen` of contiguous elements. The others may get their own bits again.
+template <class V, Dtype kDtype>
+OPMILL_INLINE void store_chosen(V value, char* at, Mask chosen) {
+  constexpr int kBytes = item_size(kDtype);
+  char dense[kLanes * kBytes];
+  store_whole<V, kDtype>(value, dense);
+#if OPMILL_LANES == 16
+  isa::store_where<kBytes>(chosen.bits(), at, dense);
+#else
+  using Bits = Vec<std::conditional_t<kBytes == 8, double, float>>;
+  constexpr Dtype kBits[] = {Dtype::Bits8, Dtype::Bits16, Dtype::Bits32, Dtype::Bits64};
+  constexpr Dtype kOwn = kBits[__builtin_ctz(kBytes)];
+  store_whole<Bits, kOwn>(math::where(chosen, load_whole<Bits, kOwn>(dense), load_whole<Bits, kOwn>(at)), at);
 #endif
 }
 

@@ -50,27 +50,28 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   using V = VectorOf<T>;
   static constexpr Dtype kDtype = kOperandDtype<typename Tile::Instance, kOperand>;
 
-  template <class Lanes>
+  template <class Own, class Lanes>
   struct Loaded {
     const char* data;
     Dtype dtype;
     int64_t stride;
     int count;
 
-    OPMILL_INLINE V operator[](int k) const {
+    OPMILL_INLINE Own operator[](int k) const {
       if constexpr (Lanes::kIsWhole) {
-        return load_whole<V, kDtype>(data + k * kLanes * item_size(kDtype));
+        return load_whole<Own, kDtype>(data + k * kLanes * item_size(kDtype));
       } else {
-        return load_lanes<V, kDtype>(data, dtype, stride, count);
+        return load_lanes<Own, kDtype>(data, dtype, stride, count);
       }
     }
   };
 
+  template <class Own>
   struct Positions {
     int64_t first, stride;
 
-    OPMILL_INLINE Int operator[](int k) const {
-      return Int(first + k * kLanes * stride) + Int::iota() * Int(stride);
+    OPMILL_INLINE Own operator[](int k) const {
+      return Own(first + k * kLanes * stride) + Own::iota() * Own(stride);
     }
   };
 
@@ -80,40 +81,44 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
 
   OPMILL_INLINE explicit InPlace(const Tile& tile)
       : Base{tile.operands[kOperand], tile.offsets[kOperand]}, streams_(tile.streams()),
-        is_large_(operand.indexed && operand.index_size[0] * operand.index_stride[0] * bytes() > tuning::kCachedRowsBytes) {}
+        lanes_(tile.size(0)),
+        is_large_((operand.indexed ? operand.index_size[0] * operand.index_stride[0] : Tile::kShape.loops > 1 ? tile.size(1) * operand.stride[1] : 0) * bytes() > tuning::kCachedRowsBytes) {}
 
   OPMILL_INLINE T load() const { return exists() ? load_as<T>(address(), dtype()) : T(0); }
 
-  template <class Lanes>
-  OPMILL_INLINE Loaded<Lanes> load(Lanes lanes) const {
+  // `Own` is another vector for integers that fit 32 bits.
+  template <class Own = V, class Lanes>
+  OPMILL_INLINE Loaded<Own, Lanes> load(Lanes lanes) const {
     const int64_t stride = exists() ? stride_of(lanes) : 1;
     return {exists() ? address(lanes.first * stride) : kZeros, dtype(), stride, lanes.count};
   }
 
-  template <class Lanes>
-  OPMILL_INLINE Positions position(Lanes lanes) const {
+  template <class Own = Int, class Lanes>
+  OPMILL_INLINE Positions<Own> position(Lanes lanes) const {
     const int64_t stride = operand.stride[Lanes::kLoop];
     return {position() + lanes.first * stride, stride};
   }
 
-  template <class Lanes, class... Indices>
-  OPMILL_INLINE V gather(Lanes lanes, int k, Indices... indices) const {
+  template <class Own = V, class Lanes, class... Indices>
+  OPMILL_INLINE Own gather(Lanes lanes, int k, Indices... indices) const {
     const int64_t stride = operand.stride[Lanes::kLoop];
-    const char* const at = address((lanes.first + k * kLanes) * stride);
-    if (stride == 0 && (... && all((indices == Int(indices[0])) | !lanes.live())))
-      return V(this->at(indices[0]...).load());
+    if (__builtin_expect(stride == 0 && (... && all((indices == Indices(indices[0])) | !lanes.live())), true))
+      return Own(this->at(int64_t(indices[0])...).load());
     const Int each[] = {indices...};
-    return gather_lanes<V, kDtype>(operand, at, stride, lanes.count, each);
+    return gather_lanes<Own, kDtype>(operand, address((lanes.first + k * kLanes) * stride), stride, lanes.count, each);
   }
 
-  OPMILL_INLINE bool is_large() const { return is_large_; }
+  // One group prefetches for the next few, so that memory is asked for whole rows.
+  template <class Lanes>
+  OPMILL_INLINE bool prefetches(Lanes lanes) const {
+    return is_large_ && lanes.first * bytes() % tuning::kPrefetchedRowBytes == 0;
+  }
 
   template <class Lanes>
   OPMILL_INLINE void prefetch(Lanes lanes) const {
     const char* const at = address(lanes.first);
-    constexpr int kBytes = Lanes::kWidth * kLanes * item_size(kDtype);
-#pragma GCC unroll 16
-    for (int done = 0; done < kBytes; done += 64) __builtin_prefetch(at + done);
+    const int64_t most = min((lanes_ - lanes.first) * bytes(), tuning::kPrefetchedRowBytes);
+    for (int64_t done = 0; done < most; done += 128) __builtin_prefetch(at + done), __builtin_prefetch(at + done + 64);
   }
 
   OPMILL_INLINE void store(T value) const {
@@ -151,17 +156,11 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
 #pragma GCC unroll 8
     for (int k = 0; k < Lanes::kWidth; ++k) {
       char* const at = first + k * kLanes * bytes();
-      const unsigned chosen = (written[k] & lanes.live()).bits();
-#if OPMILL_LANES == 16
-      if constexpr (kDtype != kAnyDtype && kCombine == Combine::Set) {
-        if (stride == 1) {
-          char dense[kLanes * item_size(kDtype)];
-          store_whole<V, kDtype>(values[k], dense);
-          isa::store_where<item_size(kDtype)>(chosen, at, dense);
-          continue;
-        }
+      if constexpr (Lanes::kIsWhole && kCombine == Combine::Set) {
+        store_chosen<V, kDtype>(values[k], at, written[k]);
+        continue;
       }
-#endif
+      const unsigned chosen = (written[k] & lanes.live()).bits();
       if (chosen == lanes.live().bits()) {
         store_vector(lanes, at, stride, values[k]);
       } else if (chosen) {
@@ -206,7 +205,7 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   template <class Lanes>
   OPMILL_INLINE void store_vector(Lanes lanes, char* at, int64_t stride, V value) const {
     if constexpr (kCombine != Combine::Set)
-      value = routine::combined<kCombine>(Loaded<Lanes>{at, dtype(), stride, lanes.count}[0], value);
+      value = routine::combined<kCombine>(Loaded<V, Lanes>{at, dtype(), stride, lanes.count}[0], value);
     if constexpr (Lanes::kIsWhole) {
       store_whole<V, kDtype>(value, at);
     } else {
@@ -225,7 +224,9 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
     }
   }
 
-  bool streams_, is_large_;
+  bool streams_;
+  int64_t lanes_;
+  bool is_large_;
 };
 
 }  // namespace opmill::cpu

@@ -58,9 +58,9 @@ struct Pinned {
   const Operand* operand;
   View view;
   int64_t lane_stride;
-  // Whether the line is contiguous from `data` on, and whether an index is out of range in all
-  // lanes.
-  bool is_plain, is_outside;
+  // Whether the line starts at `data`, whether it is contiguous too, and whether an index is out
+  // of range in all lanes.
+  bool is_line, is_plain, is_outside;
   char* data;
   Int indices[kIndices];
 
@@ -74,6 +74,7 @@ struct Pinned {
       }
     }
     if (is_outside) return V(ElementOf<V>(0));
+    if (is_line) return load_strided<V, kDtype>(data + i.number * view.step, operand->dtype, lane_stride, i.lanes);
     const Pinned own = *this;
     return gather_lanes<V, kDtype>(*operand, view.data + i.number * view.step, lane_stride, i.lanes,
                                    own.indices);
@@ -194,10 +195,11 @@ struct Indexed {
       offset += uintptr_t(each[axis]) * operand->index_stride[axis] *
                 item_size(known<kDtype>(operand->dtype));
     }
-    const bool is_plain = is_shared && is_inside && (kStride == Stride::One || lane_stride == 1);
+    const bool is_line = is_shared && is_inside;
+    const bool is_plain = is_line && (kStride == Stride::One || lane_stride == 1);
     char* const data = reinterpret_cast<char*>(uintptr_t(view.data) + offset);
     return Pinned<V, kDtype, sizeof...(Indices)>{
-        operand, view, lane_stride, is_plain, is_shared && !is_inside, data, {Int(indices)...}};
+        operand, view, lane_stride, is_line, is_plain, is_shared && !is_inside, data, {Int(indices)...}};
   }
 
   template <class Vector>

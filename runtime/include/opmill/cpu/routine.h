@@ -32,7 +32,8 @@ inline routine::Span share_of(int64_t count, int64_t part, int64_t parts) {
 
 // A *unit* is a row, or a stretch of its lanes where threads share the rows of an item.
 struct RoutinePlan : routine::Space {
-  int64_t threads, stretches = 1;
+  // How many threads the work is worth, and how many there are.
+  int64_t work, threads, stretches = 1;
   // As bits, the loops that whole groups may lie along.
   unsigned dense = ~0u;
   // Whether stores go past the caches.
@@ -44,9 +45,6 @@ struct RoutinePlan : routine::Space {
     double elements = 1;
     for (int loop = 1; loop < shape.loops; ++loop) elements = max(elements, size[loop]);
     elements = shape.by_segments ? elements + items : elements * items;
-    const double vectors = shape.across ? divide_up(size[0], kLanes) : 1.0 / kLanes;
-    const double work = elements * rows * vectors * shape.cost / tuning::kWorkPerThread;
-    threads = clamp(work < 1e6 ? work : 1e6, 1, launch.host->threads());
     double written = 0, touched = 0;
     for (int n = 0; n < kOperands; ++n) {
       const Operand& own = launch.operands[n];
@@ -58,6 +56,11 @@ struct RoutinePlan : routine::Space {
       for (int dim = 0; dim < dims; ++dim) bytes *= own.stride[dim] ? size[dim] : 1;
       touched += bytes, written += own.access == Access::Write ? bytes : 0;
     }
+    const double vectors = shape.across ? divide_up(size[0], kLanes) : 1.0 / kLanes;
+    const int cost = shape.cost * ((dense & shape.along) == shape.along ? 1 : tuning::kStridedCost);
+    const double worth = elements * rows * vectors * cost / tuning::kWorkPerThread;
+    work = worth < 1e6 ? worth : 1e6;
+    threads = clamp(work, 1, launch.host->threads());
     streams = written >= tuning::kStreamedBytes * threads && touched >= tuning::kLastCacheBytes;
   }
 
@@ -377,7 +380,7 @@ OPMILL_INLINE void share_segments(const Launch& launch, int check, const Run& ru
   require(launch, check, 0, are_valid);
 
   plan.vectors = kShape.across ? divide_up(plan.size[0], kLanes) : 1;
-  plan.ranges = plan.threads > 1 ? plan.threads * tuning::kTasksPerThread : 1;
+  plan.ranges = plan.threads > 1 ? plan.threads * clamp(plan.work / plan.threads / tuning::kWorkPerTask, 1, tuning::kTasksPerThread) : 1;
   plan.units = plan.rows;
   if (plan.items < plan.ranges && plan.threads > 1) {
     plan.units = kShape.across ? plan.cut_lanes() : plan.rows;

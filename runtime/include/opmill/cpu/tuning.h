@@ -94,10 +94,14 @@ constexpr int64_t kFewestLanes = 4;
 // A lane folds this many elements in one chain, and has this many in a piece of a long segment.
 constexpr int64_t kChainedElements = 64;
 constexpr int64_t kPieceElements = 1024;
-// The ranges of segments for each thread, and the items for which threads go by their indices.
+// How much more a routine costs whose lanes are strided.
+constexpr int kStridedCost = 3;
+// The least work of a range of segments, in kWorkPerThread.
+constexpr int64_t kWorkPerTask = 4;
+// The most such ranges for each thread, and the items for which threads go by their indices.
 constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kItemsPerOwner = 32;
-// Gathered rows are prefetched so many elements ahead, in a tensor larger than this.
+// A segment's rows are prefetched so many elements ahead, in a tensor larger than this.
 constexpr int64_t kPrefetchedRows = 16;
 constexpr int64_t kCachedRowsBytes = 256 << 10;
 
