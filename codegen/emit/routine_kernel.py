@@ -20,7 +20,7 @@ from codegen.emit.cuda_steps import device_check
 from codegen.formula.op import Op
 from codegen.ir import build
 from codegen.ir.blocked_nodes import Read
-from codegen.ir.graph import Node, find, walk
+from codegen.ir.graph import Node, axes_of, find, walk
 from codegen.ir.kernel_nodes import Buffered, Uniform, free_counters
 from codegen.ir.nodes import Apply, Check, Const, Fault, Present
 from codegen.passes.differentiate import unchecked
@@ -86,7 +86,6 @@ class RoutineWriter(CpuBody):
         # For each operand, the loops along which whole groups of it move.
         self._packed = [0] * len(stage.operands)
         self._used: set[int] = set()
-        self._prefetched: set[Node] = set()
         self.lanes, self._checks_lanes = across, False
         self._count(root for each in routine.passes for root in each.roots)
 
@@ -339,15 +338,12 @@ class RoutineWriter(CpuBody):
         after.append(f"{test}{place}{self._at(put.indices)}.store({', '.join(given)});")
 
     def _prefetches(self, own: Pass) -> Iterator[Section]:
-        """Of the rows that later elements will read. Their indices are not checked yet."""
+        """Of the rows that later elements will gather. Their indices are not checked yet."""
         (axis,), counter = own.axes, self.counters[own.axes[0]]
         free = free_counters(own.roots)
         for node in find(Read, own.roots):
-            if not (self._is_packed(node) and axis in node.axes) or free[node]:
+            if not (self._is_packed(node) and axis in axes_of(node.args)) or free[node]:
                 continue
-            if node in self._prefetched:
-                continue
-            self._prefetched.add(node)
             later = node.with_args(unchecked(node.args, {}))
             self.counters[axis] = self.identifiers.new("later")
 
@@ -359,8 +355,7 @@ class RoutineWriter(CpuBody):
                     f"{self._place(later.number)}{self._at(later.args)}.prefetch(lanes);"
                 )
 
-            guard = f"{self.tensors[node.number]}.prefetches(lanes)"
-            yield Section(guard, self._block(write))
+            yield Section(f"{self.tensors[node.number]}.is_large()", self._block(write))
             self.counters[axis] = counter
 
     # Nodes

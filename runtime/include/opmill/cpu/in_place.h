@@ -81,8 +81,7 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
 
   OPMILL_INLINE explicit InPlace(const Tile& tile)
       : Base{tile.operands[kOperand], tile.offsets[kOperand]}, streams_(tile.streams()),
-        lanes_(tile.size(0)),
-        is_large_((operand.indexed ? operand.index_size[0] * operand.index_stride[0] : Tile::kShape.loops > 1 ? tile.size(1) * operand.stride[1] : 0) * bytes() > tuning::kCachedRowsBytes) {}
+        is_large_(operand.indexed && operand.index_size[0] * operand.index_stride[0] * bytes() > tuning::kCachedRowsBytes) {}
 
   OPMILL_INLINE T load() const { return exists() ? load_as<T>(address(), dtype()) : T(0); }
 
@@ -108,17 +107,14 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
     return gather_lanes<Own, kDtype>(operand, address((lanes.first + k * kLanes) * stride), stride, lanes.count, each);
   }
 
-  // One group prefetches for the next few, so that memory is asked for whole rows.
-  template <class Lanes>
-  OPMILL_INLINE bool prefetches(Lanes lanes) const {
-    return is_large_ && lanes.first * bytes() % tuning::kPrefetchedRowBytes == 0;
-  }
+  OPMILL_INLINE bool is_large() const { return is_large_; }
 
   template <class Lanes>
   OPMILL_INLINE void prefetch(Lanes lanes) const {
     const char* const at = address(lanes.first);
-    const int64_t most = min((lanes_ - lanes.first) * bytes(), tuning::kPrefetchedRowBytes);
-    for (int64_t done = 0; done < most; done += 128) __builtin_prefetch(at + done), __builtin_prefetch(at + done + 64);
+    constexpr int kBytes = Lanes::kWidth * kLanes * item_size(kDtype);
+#pragma GCC unroll 16
+    for (int done = 0; done < kBytes; done += 64) __builtin_prefetch(at + done);
   }
 
   OPMILL_INLINE void store(T value) const {
@@ -224,9 +220,7 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
     }
   }
 
-  bool streams_;
-  int64_t lanes_;
-  bool is_large_;
+  bool streams_, is_large_;
 };
 
 }  // namespace opmill::cpu

@@ -22,10 +22,10 @@ OPMILL_INLINE Real from_bits(Uniform uniform) {
 }
 
 // Raises the error of check number `site` if a live lane is not `ok`.
-template <class Vector>
-OPMILL_INLINE void require(const Launch& launch, int site, Vector i, Int values, Mask ok) {
+template <class Vector, class Integers>
+OPMILL_INLINE void require(const Launch& launch, int site, Vector i, Integers values, Mask ok) {
   const unsigned bad = (i.live() & !ok).bits();
-  if (__builtin_expect(bad != 0, false)) fail(launch, site, values, bad);
+  if (__builtin_expect(bad != 0, false)) fail(launch, site, Int(values), bad);
 }
 
 OPMILL_INLINE void require(const Launch& launch, int site, int64_t value, bool ok) {

@@ -101,9 +101,9 @@ constexpr int64_t kWorkPerTask = 4;
 // The most such ranges for each thread, and the items for which threads go by their indices.
 constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kItemsPerOwner = 32;
-// A segment's rows are prefetched so many elements ahead, in a tensor larger than this.
-constexpr int64_t kPrefetchedRows = 16;
-constexpr int64_t kCachedRowsBytes = 256 << 10;
+// Gathered rows are prefetched so many elements ahead, in a tensor larger than this.
+constexpr int64_t kPrefetchedRows = 8;
+constexpr int64_t kCachedRowsBytes = 2 << 20;
 
 // So few items are sorted by comparing all pairs.
 constexpr int64_t kLongestCounted = 96;
