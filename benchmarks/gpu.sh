@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds, times, tests and sanitises the shipped ops on a GPU, in under 10 minutes.
-# It runs from the checkout, with no network. docs/benchmarks.md has the details.
+# It runs from the checkout, with no network. docs/cuda.md has the details.
 set -uo pipefail
 
 usage() {

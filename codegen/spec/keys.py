@@ -31,6 +31,8 @@ _STRING: Json = {"type": "string"}
 # An editor's YAML parser takes the formula `0` for a number.
 _TEXT: Json = {"type": ["string", "number", "boolean"]}
 _DEVICE = f"({'|'.join(DEVICES)})"
+# A schema cannot see the signature, so it guesses at the names of `ScalarType` arguments.
+_CLASS = rf"({'|'.join(CLASSES)}|\w*type\w*)"
 
 KEYS: dict[str, Key] = {
     "func": Key(
@@ -42,7 +44,7 @@ KEYS: dict[str, Key] = {
         _mapping_to(
             {
                 "type": "string",
-                "pattern": rf"^\s*({'|'.join(CLASSES)})\s*(\[[\s\S]*\]\s*)?$",
+                "pattern": rf"^\s*{_CLASS}(\s*\|\s*{_CLASS})*\s*(\[[\s\S]*\]\s*)?$",
                 "examples": ["float[..., D]", *CLASSES],
             }
         ),
@@ -62,7 +64,8 @@ KEYS: dict[str, Key] = {
         _mapping_to(_TEXT),
     ),
     "reference": Key(
-        "A Python expression over the arguments, `torch` and `F`, for the generated tests.",
+        "For the generated tests: a Python expression over the arguments, `torch` and `F`, "
+        "or `module:function`.",
         _TEXT,
     ),
     "samples": Key(

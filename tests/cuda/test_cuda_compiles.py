@@ -25,6 +25,7 @@ EXAMPLES = {
         reshape_and_cache norm_rotate_and_cache rowwise_adagrad scatter_max apply_token_bitmask
         embedding_bag jagged_softmax episode_returns
         """,
+    "training": "dropout_add_norm adamw quantize_tokens pack_rows quantize_mx",
 }
 
 

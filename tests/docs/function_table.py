@@ -1,11 +1,11 @@
-"""The table of functions in docs/formulas.md. Run this file to write it anew."""
+"""The table of functions in docs/functions.md. Run this file to write it anew."""
 
 import re
 from pathlib import Path
 
 from codegen.ir.primitives import MATH_ROWS
 
-PAGE = Path(__file__).parents[2] / "docs" / "formulas.md"
+PAGE = Path(__file__).parents[2] / "docs" / "functions.md"
 
 
 def table():

@@ -125,5 +125,6 @@ def test_the_table_of_functions_is_current():
 
 
 def test_the_reference_names_every_other_function():
-    text = function_table.PAGE.read_text()
+    text = (ROOT / "docs" / "formulas.md").read_text()
+    text += function_table.PAGE.read_text()
     assert [name for name in FUNCTIONS if not re.search(rf"`{name}[(`]", text)] == []

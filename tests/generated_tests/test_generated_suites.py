@@ -19,9 +19,11 @@ def test_the_examples_pass_their_generated_tests(file, tmp_path):
 
 
 @pytest.mark.full
-def test_unusual_ops_raise_no_false_alarm(tmp_path):
-    file = ROOT / "tests" / "generated_tests" / "unusual_ops.yaml"
-    package = generate(file, tmp_path / "ops")
+@pytest.mark.parametrize(
+    "file", ["generated_tests/unusual_ops.yaml", "training/corners.yaml"]
+)
+def test_unusual_ops_raise_no_false_alarm(file, tmp_path):
+    package = generate(ROOT / "tests" / file, tmp_path / "ops")
     assert passed(run_pytest(package / "tests", *EAGER, cwd=tmp_path)) > 100
 
 

@@ -18,6 +18,7 @@ AWKWARD = {
     "state": FILES["state"],
     "examples": FILES["examples"],
     "by_hand": ROOT / "examples" / "by_hand.yaml",
+    "training": ROOT / "examples" / "training.yaml",
     "unusual": ROOT / "tests" / "generated_tests" / "unusual_ops.yaml",
 }
 # Scalars of each type, no tensor, no result, float8, a write, two `out`s.

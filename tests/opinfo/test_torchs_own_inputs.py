@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import runtime
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "opinfo.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "testing.md"
 NAMES = [
     "masked_select",
     "nn.functional.multi_margin_loss",
@@ -112,7 +112,7 @@ def is_only_a_float_target(sample):
 
 
 def table_rows(name, passed, left_out):
-    """The op's lines in the two tables of docs/opinfo.md."""
+    """The op's lines in the two tables of docs/testing.md."""
     label = f"`{name.removeprefix('nn.functional.')}`"
     counts = []
     for kind in "sample", "reference", "error":
