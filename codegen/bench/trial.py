@@ -66,7 +66,8 @@ class Trial:
     def outcome(self, function: Function) -> dict[str, Tensor]:
         """Everything that a call computes. The shared arguments stay as they are."""
         values = self._own_values()
-        torch.manual_seed(0)
+        # Not the arguments' seed, or the next gradient to be drawn would equal the first of them.
+        torch.manual_seed(1)
         results = function(*values)
         found: dict[str, Tensor] = {}
         is_one = torch.is_tensor(results) or (

@@ -99,7 +99,7 @@ def test_any_other_size_is_refused(ops, device, shape, message):
 @pytest.mark.parametrize(
     ("pattern", "axes", "message"),
     [
-        ("[N]", "x: 3", "axis `x` has the name of an argument"),
+        ("[N]", "result: 3", "axis `result` has the name of a result"),
         ("[N]", "W: sise", "did you mean `size`"),
         ("[N]", "W: size / 2", "axes"),
         ("[N]", "W: -1", "axes"),

@@ -69,13 +69,15 @@ def stored(x, dtype):
         below, above = torch.bucketize(size, middles), torch.bucketize(
             size, middles, right=True
         )
-        index = below.where(below % 2 == 0, above)
+        is_power = dtype == torch.float8_e8m0fnu
+        index = above if is_power else below.where(below % 2 == 0, above)
         if x.dtype == torch.int64:
             # A large integer may look like a tie only because float64 rounded it.
             lost = (x - x.double().clamp(max=2.0**63 - 1024).long()) * x.sign()
             index = torch.where(lost > 0, above, torch.where(lost < 0, below, index))
         rounded = steps[index].where(steps[index] <= torch.finfo(dtype).max, math.inf)
-        return rounded.copysign(x.double()).where(~size.isnan(), math.nan)
+        signed = rounded if is_power else rounded.copysign(x.double())
+        return signed.where(~size.isnan(), math.nan)
     if not x.is_floating_point():
         return x.to(dtype).long()
     limits = torch.iinfo(dtype)

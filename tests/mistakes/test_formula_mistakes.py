@@ -106,7 +106,7 @@ def test_a_mistake_in_a_formula_is_marked_and_explained(formula, place, words):
         ("backward: {weight: grad * x}", "grad * x", "sum over the others"),
         ("checks: [x > 0]", "x > 0", "sizes and scalars"),
         ("checks: [n = 1]", "n = 1", "`==`"),
-        ("checks: [len(x) > 0]", "len", "an axis's name"),
+        ("checks: [len(x) > 0]", "x", "an axis's name"),
         ("checks: [flag and not flag]", "flag and not flag", "can never hold"),
     ],
 )

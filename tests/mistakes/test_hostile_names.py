@@ -118,7 +118,7 @@ def test_no_name_that_the_headers_declare_breaks_a_namespace(ops):
     assert [namespace_name(word) for word in ("fma", "acme")] == ["fma_", "acme"]
 
 
-@pytest.mark.parametrize("name", ["lambda", "None", "_x", "inf", "é"])
+@pytest.mark.parametrize("name", ["lambda", "None", "__x", "_seed", "é"])
 def test_a_name_that_cannot_work_is_refused_by_name(name):
     (mistake,) = mistakes(f"- func: f(Tensor x, int {name}) -> Tensor\n  compute: x\n")
     assert f"`{name}` cannot name an argument" in mistake.message

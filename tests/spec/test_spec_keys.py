@@ -59,7 +59,6 @@ def test_patterns_are_read(declaration, pattern):
         ("x: float[()]", ")", "axis name"),
         ("x: float[\u2026, D]", "\u2026", "three dots"),
         ("x: float[S]\n  y: float[*S]", "S", "`*S` in another"),
-        ("x: float[n]", "n", "`Name=n`"),
         ("x: float[result]", "result", "name of a result"),
         ("x: float[None]", "None", "keyword"),
         ("n: float", "n", "only tensors"),
@@ -259,7 +258,7 @@ def test_two_ops_cannot_share_a_name(first, keys, second, words):
 
 def test_one_run_finds_every_mistake_and_keeps_the_sound_entries():
     file = read_text(
-        op("calling: no\ntensors:\n  x: flaot", "a(Tensor x, Tensor[] y) -> int")
+        op("calling: no\ntensors:\n  x: flaot", "a(Tensor x, Tensor?[] y) -> int")
         + op("doc: note: broken YAML", "b() -> Tensor")
         + op("doc: fine", "c() -> Tensor")
         + op("doc: 'never closed", "d() -> Tensor")

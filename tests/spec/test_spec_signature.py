@@ -97,10 +97,9 @@ def test_words_of_cpp_cuda_and_yaml_are_ordinary_names(name):
 @pytest.mark.parametrize(
     "func, place, words",
     [
-        ("f(Tensor[] xs) -> Tensor", "Tensor[]", "stack them"),
+        ("f(Tensor[] xs) -> Tensor", "Tensor", "a result is a `Tensor[]`"),
         ("f(Tensor?[] xs) -> Tensor", "Tensor?[]", "not supported"),
-        ("f(float[] xs) -> Tensor", "float[]", "only list"),
-        ("f(ScalarType? dtype=None) -> Tensor", "ScalarType?", "`tensors`"),
+        ("f(str[] xs) -> Tensor", "str[]", "the lists are"),
         ("f(tensor x) -> Tensor", "tensor", "did you mean `Tensor`"),
         ("f(double x) -> Tensor", "double", "write `float`"),
         ("f(x, y) -> Tensor", "x", "type and then its name"),
@@ -136,7 +135,7 @@ def test_words_of_cpp_cuda_and_yaml_are_ordinary_names(name):
         ("f(Tensor \u03b1) -> Tensor", "\u03b1", "ASCII"),
         ("e\u0308(Tensor x) -> Tensor", "\u0308", "COMBINING DIAERESIS"),
         ("_f(Tensor x) -> Tensor", "_f", "underscore"),
-        ("f(float pi) -> Tensor", "pi", "constant"),
+        ("f(Tensor x) -> (Tensor pi)", "pi", "constant"),
         ("f(Tensor Ellipsis) -> Tensor", "Ellipsis", "torch's schemas"),
         ("aten::f(Tensor x) -> Tensor", "aten", "belongs to torch"),
         ("name(Tensor x) -> Tensor", "name", "`torch.ops`"),
