@@ -13,6 +13,7 @@ from codegen.emit.loop_kernel import LoopWriter
 from codegen.emit.render import render
 from codegen.emit.routine_kernel import RoutineWriter
 from codegen.formula.op import gradient_name
+from codegen.ir import build
 from codegen.ir.graph import walk
 from codegen.ir.nodes import Bits, IsSeparate, Present
 from codegen.passes.schedule_cuda import (
@@ -23,6 +24,7 @@ from codegen.passes.schedule_cuda import (
 )
 from codegen.plan.describe import describe_stage
 from codegen.plan.model import Plan, Slot, Stage
+from runtime.dtypes import members
 
 # The kinds of stage whose kernels need a header of their own.
 _HEADERS = ("loop", "routine", "scan", "scatter", "select", "sort")
@@ -102,7 +104,7 @@ def kernel_names(plan: Plan) -> list[str]:
     """As the emulator reports them. The fused ones, which need large calls, are left out."""
     names: list[str] = []
     for stage, name in plan.stages.items():
-        reals = reals_of(stage, plan.op)
+        reals = [r for r in reals_of(stage, plan.op) if _is_reached(stage, r, plan)]
         if stage.kind == "select":
             names += (f"{name} {s}<{r}>" for r in reals for s in ("count", "write"))
             names.append(f"{name} scan")
@@ -110,6 +112,27 @@ def kernel_names(plan: Plan) -> list[str]:
             busy = (real for real in reals if not _is_idle_copy(stage, plan, real))
             names += (f"{name}<{real}>" for real in busy)
     return names
+
+
+def _is_reached(stage: Stage, real: str, plan: Plan) -> bool:
+    """A path that fixes the classes of arguments may be refused, or have no float64."""
+    widening = widening_arguments(plan.op) if len(reals_of(stage, plan.op)) > 1 else []
+    for planned in plan.paths:
+        path = planned.path
+        if not path.classes:
+            return True
+        if stage not in (*planned.forward.stages, *planned.backward.stages):
+            continue
+        narrow = (
+            n
+            for n, own in path.classes.items()
+            if "float64" not in members(own or "bool")
+        )
+        can_widen = not widening or not {*widening} <= {*narrow}
+        is_refused = any(each.condition is build.FALSE for each in path.requirements)
+        if not is_refused and (real == "float" or can_widen):
+            return True
+    return False
 
 
 def _whole_view(stage: Stage, name: str, plan: Plan) -> WholeView:

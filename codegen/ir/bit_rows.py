@@ -23,9 +23,8 @@ _CODE = (
 _LOW = "where(input < 8, input, input - 8)"
 
 
-def _defined(call: str, torch: str, formula: str, rounds: bool = False) -> Primitive:
-    """One that `rounds` passes its gradient on, as a cast does."""
-    key, derivatives = call.partition("(")[0], {"input": "grad"} if rounds else {}
+def _defined(call: str, torch: str, formula: str, gradient: str = "") -> Primitive:
+    key, derivatives = call.partition("(")[0], {"input": gradient} if gradient else {}
     return Primitive(
         key, call, Typing.FLOAT, torch, formula=formula, derivatives=derivatives
     )
@@ -74,7 +73,7 @@ BIT_ROWS = (
         "_round_at_random(input, chance, eps, tiny)",
         "formats.rounded_at_random({input}, {chance}, {eps}, {tiny})",
         f"where(isfinite(input), copysign({_UP} * eps * {_SCALE}, input), input)",
-        rounds=True,
+        gradient="grad",
     ),
     _defined(
         "_e2m1_code(input)",
@@ -90,7 +89,8 @@ BIT_ROWS = (
         "_round_to_e2m1(input)",
         "formats.rounded_to_e2m1({input})",
         "_e2m1_value(_e2m1_code(input))",
-        rounds=True,
+        # Plain torch cannot take a gradient through an infinity that becomes a number.
+        gradient="where(isinf(input), 0, grad)",
     ),
     *(
         row

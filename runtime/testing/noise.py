@@ -89,6 +89,8 @@ class Noise(TorchDispatchMode):
     ) -> Any:
         name, kwargs = func.overloadpacket.__name__.removesuffix("_"), kwargs or {}
         self.seen.add(name)
+        if func is torch.ops.aten.view.dtype and args[0].is_floating_point():
+            return func(self._with_other_nans(args[0]), args[1])
         if name in _SERIAL:
             return func(args[0], *self._terms(args), **kwargs)
         if func._schema.is_mutable:
@@ -112,6 +114,14 @@ class Noise(TorchDispatchMode):
         return tree_map_only(
             Tensor, lambda x: self._rounded(x, args[0] if cancels else None), out
         )
+
+    def _with_other_nans(self, x: Tensor) -> Tensor:
+        """No back end promises the sign or the payload of a NaN that a `bitcast` shows."""
+        if not x.isnan().any():
+            return x
+        integers = getattr(torch, f"int{8 * x.itemsize}")
+        noise = (self._units(x) * torch.iinfo(integers).max).to(integers)
+        return torch.where(x.isnan(), noise, x.view(integers)).view(x.dtype)
 
     def _in_place(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         """A `reference` may compute in the arguments that it writes."""

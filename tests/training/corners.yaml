@@ -100,3 +100,6 @@
   tensors: {x: "float[N]", result: "float[R]"}
   compute: narrow(rand_like(x), N, start, R)
   samples: {start: [0, 1], R: [1, 2]}
+
+- func: corners::squeezed(Tensor x) -> Tensor
+  compute: cast(x, float8_e4m3fn) * 2

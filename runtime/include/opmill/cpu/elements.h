@@ -53,6 +53,8 @@ auto stored_as() {
   if constexpr (kFloat && kDtype == Dtype::Float8E5M2) return Float8E5M2();
   if constexpr (kFloat && kDtype == Dtype::Float8E8M0) return Float8E8M0();
   if constexpr (kInt && kDtype == Dtype::Int32) return int32_t();
+  if constexpr (kInt && kDtype == Dtype::UInt32) return uint32_t();
+  if constexpr (kInt && kDtype == Dtype::UInt16) return uint16_t();
   if constexpr (kInt && kDtype == Dtype::Int16) return int16_t();
   if constexpr (kInt && kDtype == Dtype::Int8) return int8_t();
   if constexpr (kInt && kDtype == Dtype::UInt8) return uint8_t();

@@ -80,6 +80,7 @@ OPMILL_INLINE float to_odd_float(int64_t x) {
   const bool fits = uint64_t(x) + (uint64_t(1) << 53) < uint64_t(1) << 54;
   return to_odd_float(double(fits || (x & 0x7ff) == 0 ? x : (x & ~int64_t(0x7ff)) | 0x800));
 }
+OPMILL_INLINE float to_odd_float(int32_t x) { return to_odd_float(double(x)); }
 OPMILL_INLINE float to_odd_float(float x) { return x; }
 OPMILL_INLINE float to_odd_float(bool x) { return x; }
 
