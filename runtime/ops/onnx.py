@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -22,17 +22,12 @@ Function = Callable[..., Any]
 _references: dict[str, Function] = {}
 
 
-@contextmanager
-def exportable(op: Op, formula: Formula, roles: Mapping[str, str]) -> Iterator[None]:
-    """`roles` has the role of each public overload, by its `str`."""
+def offer(op: Op, formula: Formula, roles: Mapping[str, str], undo: ExitStack) -> None:
+    """Until `undo` is closed. `roles` has the role of each public overload, by its `str`."""
     kernels = composite_kernels(op, formula, None)
     for overload, role in roles.items():
         _references[overload] = _in_onnx_terms(kernels[role])
-    try:
-        yield
-    finally:
-        for overload in roles:
-            del _references[overload]
+        undo.callback(_references.pop, overload)
 
 
 class _Replacing(TorchFunctionMode):

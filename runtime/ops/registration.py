@@ -44,7 +44,7 @@ def define(op: Op, formula: Formula | None, gradients: Formula | None) -> ExitSt
         _add_kernels(library, op, formula, gradients)
         if formula is not None:
             public = {str(overload(op, r)): r for r in PUBLIC_ROLES if r in op.schemas}
-            undo.enter_context(onnx.exportable(op, formula, public))
+            onnx.offer(op, formula, public, undo)
         for role in op.schemas:
             for old in _retired().get(qualified_name(op, role), {}).values():
                 torch_private.redirect(old, overload(op, role))

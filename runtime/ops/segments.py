@@ -15,7 +15,8 @@ class Segments:
     """`elements` counts along the dimension `inner`, and the segments lie along `outer`.
 
     For each element it has its `segment`, and how many of that come `before` and `after` it.
-    Outside every segment those are -1.
+    Outside every segment its `segment` is -1, and it counts as alone. So a formula that suits
+    a segment of one element makes no NaN there, which a second derivative would spread.
     """
 
     def __init__(
@@ -28,8 +29,8 @@ class Segments:
         start = offsets[(following - 1).clamp(min=0)]
         end = offsets[following.clamp(max=self._count)]
         self.segment = torch.where(self.inside, following - 1, -1)
-        self.before = torch.where(self.inside, elements - start, -1)
-        self.after = torch.where(self.inside, end - 1 - elements, -1)
+        self.before = torch.where(self.inside, elements - start, 0)
+        self.after = torch.where(self.inside, end - 1 - elements, 0)
 
     def are_valid(self) -> Tensor:
         start, end = self._offsets[:-1], self._offsets[1:]
