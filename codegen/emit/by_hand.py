@@ -44,7 +44,9 @@ def by_hand_files(ops: Sequence[Op], directory: Path | None) -> dict[str, str]:
             "device": device,
             "name": name,
             "sources": [*map(list(options).index, op.entry.sources)],
-            "parameters": [each.concrete_type for each in parameters(op.entry.signature)],
+            "parameters": [
+                each.concrete_type for each in parameters(op.entry.signature)
+            ],
             "returns": result_type(op.entry.signature),
             "arguments": list(op.arguments),
             "written": [name for name, each in op.arguments.items() if each.written],

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from codegen.formula.scope import Scope
 
 NAMES = (*DTYPES, FLOAT4)
-_FIELDS: dict[str, tuple[str, ...]] = {"finfo": ("max", "min", "eps", "tiny", "smallest_normal", "bits")}
+_FIELDS: dict[str, tuple[str, ...]] = {
+    "finfo": ("max", "min", "eps", "tiny", "smallest_normal", "bits")
+}
 _FIELDS |= {"iinfo": ("max", "min", "bits")}
 
 
