@@ -19,8 +19,8 @@ from runtime.build import cache_directory
 from runtime.ops.package import STALE
 
 from .backends import Backend, thread_count
-from .failures import short_failure
 from .by_hand import allowing_refusals
+from .failures import short_failure
 from .hints import Hints
 from .refusals import NotShown
 from .specialised import some_instances
