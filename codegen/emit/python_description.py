@@ -16,7 +16,8 @@ from codegen.ir.graph import Node
 from codegen.plan.autocast import widened_results
 from codegen.plan.model import Plan, PlannedPath
 from codegen.plan.sharding import independent_axes
-from codegen.spec.model import Argument, GradientCall
+from codegen.spec.model import Argument
+from runtime.ops.description import GradientCall
 
 
 def description_module(plans: Sequence[Plan]) -> str:

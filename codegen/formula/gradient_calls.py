@@ -13,7 +13,8 @@ from codegen.formula.calls import FUNCTION_NAMES
 from codegen.formula.patterns import integer_literal, named_axes
 from codegen.formula.syntax import FormulaError, Source
 from codegen.spec import OpsFile
-from codegen.spec.model import Argument, Entry, GradientCall, Passed, Value
+from codegen.spec.model import Argument, Entry, Value
+from runtime.ops.description import GradientCall, Passed
 
 # The types that a parameter takes besides its own.
 _WIDENS = {

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from codegen.errors import Text
+from runtime.ops.description import GradientCall
 
 ArgumentType = Literal[
     "Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "int[]", "float[]", "bool[]",
@@ -137,36 +138,6 @@ class BuildOptions:
     include_dirs: tuple[Path, ...] = ()
     cxx_flags: tuple[str, ...] = ()
     nvcc_flags: tuple[str, ...] = ()
-
-
-class Passed(NamedTuple):
-    """`which` is a name, the place of a result, or the literal itself."""
-
-    parameter: str
-    kind: Literal["argument", "size", "result", "grad", "literal"]
-    which: Value
-    contiguous: bool = False
-
-
-class GradientCall(NamedTuple):
-    """The gradient of `argument` is the result at `place` of another op of the file."""
-
-    argument: str
-    op: str
-    overload: str
-    passed: tuple[Passed, ...]
-    place: int
-    # Those that the other op has kernels for, and whether they are all that this one has.
-    devices: tuple[str, ...]
-    everywhere: bool
-
-    def saved(self, results: Sequence[str]) -> list[str]:
-        """The arguments, and those of the op's `results`, that the call is passed."""
-        given = [(each.kind, each.which) for each in self.passed]
-        arguments = [str(which) for kind, which in given if kind == "argument"]
-        return arguments + [
-            name for n, name in enumerate(results) if ("result", n) in given
-        ]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ patterns here serve the reference, sharding and the generated tests.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Passed(NamedTuple):
     parameter: str
     kind: Literal["argument", "size", "result", "grad", "literal"]
     which: Any
-    contiguous: bool
+    contiguous: bool = False
 
 
 class GradientCall(NamedTuple):
@@ -121,6 +121,14 @@ class GradientCall(NamedTuple):
     # Those that the other op has kernels for, and whether they are all that this one has.
     devices: tuple[str, ...]
     everywhere: bool
+
+    def saved(self, results: Sequence[str]) -> list[str]:
+        """The arguments, and those of the op's `results`, that the call is passed."""
+        given = [(each.kind, each.which) for each in self.passed]
+        arguments = [str(which) for kind, which in given if kind == "argument"]
+        return arguments + [
+            name for n, name in enumerate(results) if ("result", n) in given
+        ]
 
 
 class Op(NamedTuple):
