@@ -23,7 +23,7 @@ from codegen.emit.cpu_values import CpuBody
 from codegen.emit.cuda_steps import device_check
 from codegen.formula.op import Op
 from codegen.ir.blocked_nodes import Read
-from codegen.ir.graph import Axes, Node, find, walk
+from codegen.ir.graph import NO_AXES, Axes, Node, find, walk
 from codegen.ir.kernel_nodes import Buffered, Uniform
 from codegen.ir.nodes import Check, Fault
 from codegen.passes.small_integers import SmallIntegers
@@ -34,9 +34,11 @@ from codegen.plan.model import Stage
 # What the templates declare or call.
 _OWN_NAMES = """
     launch tile step steps turn i sizes team element term digits arguments loop cuda
-    require from_bits across_lanes share_loop
+    require from_bits across_lanes share_loop each_pair pair u kCount
     """.split()
 _LONGEST_UNROLLED = 8
+# With more vector instructions than this, a nest hides its loops and its folds' waits.
+_COSTLIEST_PAIRED = 16
 
 
 class Counted(NamedTuple):
@@ -62,6 +64,8 @@ class NestView:
     lines: list[str]
     # After the loops of `over`.
     results: list[str]
+    # Whether two vectors go through those loops together, each with its own folds.
+    takes_pairs: bool
 
 
 class LoopWriter:
@@ -173,6 +177,15 @@ class _NestWriter(CpuBody):
             outer.lanes,
         )
         self._checks_lanes = False
+        values = (value for each in nest.assignments for value in each.values)
+        # A tile may be one vector wide, so a map has its other loops inside too.
+        is_across = self.lanes == self.kernel.lanes and bool(self.lanes)
+        self.inside = nest.over or (nest.axes - {self.lanes} if is_across else NO_AXES)
+        self.takes_pairs = (
+            self.lanes in nest.axes - nest.over
+            and any(not each.is_unrolled for each in self._loops(self.inside))
+            and sum(own_cost(node) for node in walk(values)) <= _COSTLIEST_PAIRED
+        )
 
     def view(self) -> NestView:
         nest, folds, results = self.nest, list[Local](), list[str]()
@@ -182,26 +195,28 @@ class _NestWriter(CpuBody):
                 self.expression(value)
             if each.fold:
                 folds.append(fold := self._fold(each))
+                own = self._own(fold.name)
                 total = (
-                    f"across_lanes({fold.name})"
+                    f"across_lanes({own}).result()[0]"
                     if self.lanes in nest.over
-                    else fold.name
+                    else f"{own}.result()"
                 )
-                results.append(
-                    self._store(
-                        each.target, f"{total}.result(){'[0]' * (total != fold.name)}"
-                    )
-                )
+                results.append(self._store(each.target, total))
             else:
                 value_text, _ = self.as_type(each.values[0], self.type_of(each.target))
                 self.lines.append(self._store(each.target, value_text))
+        inside = self.inside if self.takes_pairs else nest.over
         return NestView(
-            self._loops(nest.axes - nest.over),
-            self._loops(nest.over),
+            self._loops(nest.axes - inside),
+            self._loops(inside),
             folds,
             self.lines,
             results,
+            self.takes_pairs,
         )
+
+    def _own(self, fold: str) -> str:
+        return f"{fold}[u]" if self.takes_pairs else fold
 
     def _loops(self, axes: Axes) -> list[Counted]:
         found = []
@@ -220,7 +235,7 @@ class _NestWriter(CpuBody):
             self.as_type(value, types[value.kind])[0] for value in each.values
         )
         method = "add_if(i.live(), " if self.lanes in self.nest.over else "add("
-        self.lines.append(f"{name}.{method}{inputs});")
+        self.lines.append(f"{self._own(name)}.{method}{inputs});")
         return Local(name, f"{fold_name(each.fold, kind)}<{types[kind]}>", "")
 
     def _positions(self, axes: Axes, time: str, at: dict[str, str]) -> list[str]:

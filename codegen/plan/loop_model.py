@@ -28,6 +28,8 @@ class Buffer:
     role: Role
     axes: Axes
     operand: int | None = None
+    # The carried value in whose first frame an input lies, or in whose last an output.
+    within: int | None = None
 
 
 @dataclass(frozen=True)

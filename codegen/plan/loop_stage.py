@@ -18,6 +18,7 @@ from codegen.ops.access import Gather, rebuild_access
 from codegen.ops.loop_program import LoopProgram, Outcome, Output
 from codegen.ops.reduce import Reduce
 from codegen.passes.draft import Store
+from codegen.plan.loop_copies import without_copies
 from codegen.plan.loop_model import Assignment, Buffer, LoopKernel, Nest, Phase, Role
 from codegen.plan.model import Operand, Slot, Stage, reading
 
@@ -157,6 +158,7 @@ class _Builder:
             tuple(self.buffers),
             tuple((phase, tuple(own.nests)) for phase, own in self.phases.items()),
         )
+        kernel = without_copies(kernel, (*self.operands,), (*self.uniforms,))
         folds = (
             Slot("", a.values[0].kind, a.fold) for a in kernel.assignments() if a.fold
         )
@@ -230,7 +232,8 @@ class _Builder:
         self._assign(phase, self._staged(operand, "Sum", summed | repeating), value)
 
     def _assign(self, phase: Phase, target: Buffered, root: Node) -> None:
-        value = self._beside(phase, self._lowered(phase, root), target.axes)
+        axes = target.axes - {self.axis} if phase == "start" else target.axes
+        value = self._beside(phase, self._lowered(phase, root), axes)
         self.phases[phase].add(
             Assignment(target, (value,)), self._local(target.axes), NO_AXES
         )

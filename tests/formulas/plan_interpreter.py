@@ -391,7 +391,22 @@ class _LoopRun(_StageRun):
             frames.append(after)
         return frames
 
+    def _within_frames(self, role):
+        """Each such operand's buffer as a node, with the carried value that it lies in."""
+        for number, buffer in enumerate(self.kernel.buffers):
+            if buffer.role == role and buffer.within is not None:
+                axes = frozenset(self.stage.operands[buffer.operand].axes)
+                yield Buffered(number, None, buffer.kind, axes, (), ()), buffer.within
+
     def _phase(self, phase):
+        self.space = (*self.stage.kept, *self.kernel.inner)
+        if phase == "start":
+            for source, state in self._within_frames("Read"):
+                value = self.frame.spread(self._value(source, {}), *source.own)
+                self.frames["before"][state] = value
+        if phase == "end":
+            for target, state in self._within_frames("Write"):
+                self._assign(target, self.frames["after"][state])
         for nest in dict(self.kernel.phases)[phase]:
             self.space, done = (*self.stage.kept, *nest.axes), {}
             # All values come before any store, since a nest reads only earlier ones.

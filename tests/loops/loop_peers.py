@@ -129,3 +129,11 @@ def implicit(x, rounds):
         state = torch.stack([q / 2, p], 1)
         ys.append(state)
     return stacked(ys, state, 1)
+
+
+def resumed(x, first, second, shared):
+    a, b, c, d = first, 0 * first if second is None else second, shared, shared
+    for own in reversed(x[..., None].unbind(1)):
+        a, b = b.sin() + own, a / 2 + c.sum(-1, keepdim=True) / 16
+        c, d = (d + a).tanh(), c
+    return a, b, c, d, a

@@ -87,3 +87,13 @@
         y[t] = state
     return y
   samples: {rounds: [2, 0, 3]}
+
+- func: loops::resumed(Tensor x, Tensor first, Tensor? second, Tensor shared) -> (Tensor a, Tensor b, Tensor c, Tensor d, Tensor again)
+  doc: States start from arguments and end in results. Two share a start, and one is returned twice.
+  tensors: {x: "float[B, T, N]", first: "float[B, N, K]", second: "float[B, N, K]", shared: "float[B, N, K]"}
+  compute: |
+    a, b, c, d = first, default(second, 0), shared, shared
+    for t in reversed(T):
+        a, b = sin(b) + x[t], a / 2 + sum(c, K) / 16
+        c, d = tanh(d + a), c
+    return a, b, c, d, a

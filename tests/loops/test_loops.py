@@ -30,8 +30,11 @@ ARGUMENTS = {
     "shuffled": lambda b, t, s, _: [randn(b, t, s), randint(max(s, 1), (b, s)), randint(3, (b,))],
     "both_ways": lambda b, t, d, n: [rand(d, n), randn(b, d, t), randn(b, n, t), randint(t + 1, (b,))],
     "implicit": lambda b, t, _, n: [randn(b, t, 2), n % 4],
+    "resumed": lambda b, t, n, k: [
+        randn(b, t, n), randn(b, k, n).mT, randn(b, n, k) if t % 2 else None, randn(b, n, k),
+    ],
 }  # fmt: skip
-QUICK = ("selective_scan", "shuffled")
+QUICK = ("selective_scan", "shuffled", "resumed")
 NAMES = [
     name if name in QUICK else pytest.param(name, marks=pytest.mark.full)
     for name in ARGUMENTS

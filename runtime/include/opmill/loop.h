@@ -27,6 +27,8 @@ struct Buffer {
   int operand = -1;
   // Whether the first of two runs reads it.
   bool advances = false;
+  // The carried value in whose first frame an input lies, or in whose last an output.
+  int within = -1;
 
   OPMILL_INLINE constexpr bool has(int loop) const { return loops >> loop & 1; }
   OPMILL_INLINE constexpr bool is_input() const {
@@ -131,17 +133,24 @@ struct Plan {
     return count;
   }
 
-  // Sets the memory, given `stretch` and the pitch. has_lanes(buffer) says which take the latter.
+  // Of a buffer, given `stretch` and the pitch.
+  int64_t elements(Buffer buffer, int lanes_loop, bool has_lanes) const {
+    int64_t count = (has_lanes ? sizes.pitch : 1) * (buffer.has(kTime) ? stretch : 1);
+    for (int loop = kTime + 1; loop < kMaxLoops; ++loop)
+      count *= buffer.has(loop) && loop != lanes_loop ? sizes[loop] : 1;
+    return count;
+  }
+
+  // Sets the memory, given the same. has_lanes(buffer) says which take the pitch.
   template <class HasLanes>
   void arrange(const Shape<kBuffers>& shape, int real_bytes, int lanes_loop, HasLanes has_lanes) {
     constexpr int64_t kAlignment = 64;
     buffer_bytes = staged_bytes = frame_bytes[0] = frame_bytes[1] = 0;
     for (int n = 0; n < kBuffers; ++n) {
       const Buffer& buffer = shape.buffers[n];
+      if (buffer.within >= 0) continue;
       int64_t bytes = buffer.kind == Kind::Float ? real_bytes : buffer.kind == Kind::Int ? 8 : 1;
-      bytes *= (has_lanes(buffer) ? sizes.pitch : 1) * (buffer.has(kTime) ? stretch : 1);
-      for (int loop = kTime + 1; loop < shape.loops; ++loop)
-        bytes *= buffer.has(loop) && loop != lanes_loop ? sizes[loop] : 1;
+      bytes *= elements(buffer, lanes_loop, has_lanes(buffer));
       int64_t& used = buffer.role == Role::FirstState    ? frame_bytes[0]
                       : buffer.role == Role::SecondState ? frame_bytes[1]
                                                          : buffer_bytes;
@@ -348,6 +357,19 @@ class Walk {
     return first_row_ * operand.stride[0] +
            plan_.offset(operand, plan_.first_outer, plan_.kept_dims, combined_, repeats) +
            plan_.offset(operand, plan_.kept_dims, plan_.dims, separate_, repeats);
+  }
+
+  // Of an input or an output.
+  template <int kNumber>
+  OPMILL_INLINE char* buffer() const {
+    constexpr int kState = Stage::kShape.buffers[kNumber].within;
+    if constexpr (kState < 0) {
+      return near_ + plan_.offsets[kNumber];
+    } else {
+      constexpr int kRun = Stage::kShape.buffers[kState].role == Role::SecondState;
+      constexpr bool kStarts = Stage::kShape.buffers[kNumber].role == Role::Read;
+      return (kStarts ? start_of(kRun) : end_of(kRun)) + plan_.offsets[kState];
+    }
   }
 
   // The memory that this part adds to.

@@ -87,6 +87,13 @@ class LoopTile : public loop::Walk<Stage> {
       if constexpr ((kInputs ? kBuffer.is_input() : kBuffer.is_output()) &&
                     kBuffer.has(loop::kTime) == kInTime) {
         const Operand& operand = this->operands_[kBuffer.operand];
+        auto* const dense = reinterpret_cast<Element<kNumber>*>(this->template buffer<kNumber>());
+        if constexpr (kInputs && kBuffer.within >= 0) {
+          // As share_loop clears the other inputs.
+          const int64_t count = this->plan_.elements(kBuffer, kLanesLoop, kBuffer.has(kLanesLoop));
+          if (!operand.present || sizes().lanes % kLanes != 0)
+            __builtin_memset(dense, 0, count * sizeof *dense);
+        }
         if (!operand.present || (kInputs && kInTime && !this->loads(kBuffer.advances))) return;
         if (kBuffer.role == Role::Write && repeats_[kBuffer.operand]) return;
         constexpr Move kMove = kBuffer.role == Role::Read    ? Move::Load
@@ -98,9 +105,8 @@ class LoopTile : public loop::Walk<Stage> {
         constexpr Dtype kDtype = kNative ? kDtypeOf<V> : kOperandDtype<Instance, kBuffer.operand>;
         char* const memory = kMove == Move::Add ? this->sums(operand, kNumber) : operand.data;
         const int64_t time = kInTime ? this->first_time() * operand.stride[loop::kTime] : 0;
-        move_box<kMove, V, kDtype>(
-            box_of(kBuffer, operand), operand.dtype, memory, offsets_[kBuffer.operand] + time,
-            reinterpret_cast<Element<kNumber>*>(this->near_ + this->plan_.offsets[kNumber]));
+        move_box<kMove, V, kDtype>(box_of(kBuffer, operand), operand.dtype, memory,
+                                   offsets_[kBuffer.operand] + time, dense);
       }
     });
   }
@@ -151,7 +157,8 @@ template <class Tile>
     plan.stretch = 1;
     // With so few steps the state is only passing through, and long lines copy sooner.
     const int64_t most = steps < tuning::kFewSteps ? tuning::kPanelBytes : tuning::kLoopStateBytes;
-    for (vectors = min(all, tuning::kLoopVectors); vectors > 1; vectors = divide_up(vectors, 2)) {
+    for (vectors = min(all, tuning::kLoopVectors); vectors * kLanes > tuning::kFewestLoopLanes;
+         vectors = divide_up(vectors, 2)) {
       Tile::arrange(plan, vectors);
       if (plan.near_bytes + 2 * Tile::kShape.has_two_runs * plan.frame_bytes[0] <= most) break;
     }
@@ -210,7 +217,7 @@ OPMILL_INLINE void share_loop(const Launch& launch, const Run& run) {
       return units / threads * own + min(units % threads, own);
     };
     // Absent inputs read as 0, and dead lanes must not meet a slow subnormal.
-    __builtin_memset(memory + part * each, 0, plan.near_bytes);
+    __builtin_memset(memory + part * each, 0, plan.buffer_bytes);
     Tile tile(plan, launch, memory + part * each, start(part), start(part + 1));
     run(tile);
   };

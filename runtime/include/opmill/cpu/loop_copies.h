@@ -49,15 +49,39 @@ OPMILL_INLINE void move_line(Dtype dtype, char* memory, int64_t stride, ElementO
   for (; first < count; first += kLanes) move(first, min(count - first, kLanes), stride);
 }
 
-// The lanes of the buffer all add to one element.
-template <class V>
-OPMILL_INLINE void add_line(char* memory, const ElementOf<V>* dense, int64_t count) {
+// Lane n has the sum of line n, once kLines is kLanes.
+template <class V, int kLines>
+OPMILL_INLINE V line_sums(const ElementOf<V>* dense, int64_t step, int64_t count, int64_t lines) {
   V total = ElementOf<V>(0);
-  int64_t first = 0;
-  for (; first + kLanes <= count; first += kLanes) total += V::load(dense + first);
-  if (first < count)
-    total += math::where(first_lanes(count - first), V::load(dense + first), V(ElementOf<V>(0)));
-  *reinterpret_cast<ElementOf<V>*>(memory) += reduce_add(total);
+  if (lines <= 0) return total;
+  if constexpr (kLines > 1) {
+    constexpr int kHalf = kLines / 2;
+    const V low = line_sums<V, kHalf>(dense, step, count, lines);
+    const V high = line_sums<V, kHalf>(dense + kHalf * step, step, count, lines - kHalf);
+    return trade<kHalf, 0>(low, high) + trade<kHalf, 1>(low, high);
+  } else {
+    int64_t first = 0;
+    for (; first + kLanes <= count; first += kLanes) total += V::load(dense + first);
+    if (first < count)
+      total += math::where(first_lanes(count - first), V::load(dense + first), V(ElementOf<V>(0)));
+    return total;
+  }
+}
+
+// The lanes of each line of the buffer all add to one element.
+template <class V>
+[[gnu::noinline]] void add_lines(ElementOf<V>* memory, int64_t apart, const ElementOf<V>* dense,
+                                 int64_t step, int64_t count, int64_t lines) {
+  for (; lines > 0; lines -= kLanes, memory += kLanes * apart, dense += kLanes * step) {
+    const V sums = line_sums<V, kLanes>(dense, step, count, lines);
+    if (apart == 1 && lines >= kLanes) {
+      (V::load(memory) + sums).store(memory);
+    } else {
+      ElementOf<V> each[kLanes];
+      sums.store(each);
+      for (int n = 0; n < min(lines, kLanes); ++n) memory[n * apart] += each[n];
+    }
+  }
 }
 
 // Memory is contiguous from line to line of the buffer, which are `step` apart.
@@ -113,15 +137,20 @@ template <Move kMove, class V, Dtype kDtype>
         line = lines;
       }
     }
+    if constexpr (kMove == Move::Add) {
+      if (stride == 0) {
+        add_lines<V>(reinterpret_cast<ElementOf<V>*>(memory) + first, apart, own, step, count,
+                     lines);
+        line = lines;
+      }
+    }
     for (; line < lines; ++line) {
       const int64_t start = first + line * apart;
       if constexpr (kMove == Move::Count) {
         for (int64_t n = 0; n < count; ++n) own[line * step + n] = start + n * stride;
-      } else if (kMove != Move::Add || stride != 0) {
+      } else {
         move_line<kMove, V, kDtype>(dtype, memory + start * bytes, stride, own + line * step,
                                     count);
-      } else if constexpr (kMove == Move::Add) {
-        add_line<V>(memory + start * bytes, own + line * step, count);
       }
     }
     for (carried = 1; carried < box.dims; index[carried++] = 0) {

@@ -26,6 +26,14 @@ struct Vectors {
   int64_t lanes;
 };
 
+// Calls run() with two vectors at a time, so that one's fold need not wait for its last addition.
+template <class Run>
+OPMILL_INLINE void each_pair(Vectors vectors, Run run) {
+  int64_t i = 0;
+  for (; i + 2 <= vectors.end(); i += 2) run.template operator()<2>({vectors[i], vectors[i + 1]});
+  if (i < vectors.end()) run.template operator()<1>({vectors[i]});
+}
+
 // The fold of all lanes, in each of them.
 template <int kDistance = 1, class Fold>
 OPMILL_INLINE Fold across_lanes(const Fold& own) {

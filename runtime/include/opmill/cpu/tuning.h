@@ -78,8 +78,10 @@ constexpr int64_t kLargestCopies = 2 << 20;
 // With this many tiles each, it does not matter if threads have unequal numbers.
 constexpr int64_t kTilesPerThread = 8;
 
-// A loop's tile has at most this many vectors, and fewer until what a step uses fits L1.
+// A loop's tile has at most this many vectors, and fewer until what a step uses fits L1, but
+// a cache line of lanes.
 constexpr int64_t kLoopVectors = 32;
+constexpr int64_t kFewestLoopLanes = 16;
 constexpr int64_t kLoopStateBytes = 32 << 10;
 constexpr int64_t kFewSteps = 3;
 // Its stretches have at most this many steps, and fewer until their buffers take this much.

@@ -152,6 +152,8 @@ class LoopTile : public loop::Walk<Stage> {
     __syncthreads();
     if (this->rows_ > 0) copy<false, false>();
     if (!this->next_tile()) return false;
+    // An input may lie in the same frame as an output.
+    __syncthreads();
     copy<true, false>();
     __syncthreads();
     return true;
@@ -242,7 +244,7 @@ class LoopTile : public loop::Walk<Stage> {
       inner *= B::kAxes >> own & 1 ? plan_.sizes[own] : 1;
     const bool along_time =
         B::kInTime && (later == 1 || (later != 0 && later < apart && inner == 1));
-    T* const dense = reinterpret_cast<T*>(this->near_ + plan_.offsets[kNumber]);
+    T* const dense = reinterpret_cast<T*>(this->template buffer<kNumber>());
     constexpr bool kIsMoved = B::kRole == Role::Read || B::kRole == Role::Write;
     if constexpr (kIsMoved && B::kInTime && B::kHasLanes && B::kAxes >> 2 == 0) {
       copy_plane<kNumber>(dense, first, rows, steps, along_time);
