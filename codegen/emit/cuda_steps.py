@@ -125,11 +125,15 @@ def step_view(
     return view
 
 
-def device_check(op_name: str, fault: Fault, ok: str) -> str:
+def device_message(op_name: str, fault: Fault) -> str:
     message = fault.message
     if fault.axis:
         message = f"index out of range for axis {fault.axis} in `{message}`"
-    text = string_literal(f"{op_name}: {message}")
+    return string_literal(f"{op_name}: {message}")
+
+
+def device_check(op_name: str, fault: Fault, ok: str) -> str:
+    text = device_message(op_name, fault)
     return f"if (!{ok if ok.isidentifier() else f'({ok})'}) cuda::fail({text});"
 
 

@@ -16,7 +16,7 @@ from codegen.emit.cpp_body import (
     uniform_name,
 )
 from codegen.emit.cpu_values import CpuBody
-from codegen.emit.cuda_steps import device_check
+from codegen.emit.cuda_steps import device_check, device_message
 from codegen.formula.op import Op
 from codegen.ir import build
 from codegen.ir.blocked_nodes import Read
@@ -431,10 +431,11 @@ class RoutineWriter(CpuBody):
         return super()._spell(node)
 
     def check(self, fault: Fault, value: str, ok: str) -> str:
+        name = self.op.entry.signature.name
+        if self.on_cuda and fault.axis and self.stage.kind == "segments":
+            return f"tile.check_index({ok}, {device_message(name, fault)});"
         if self.on_cuda:
-            return device_check(
-                self.op.entry.signature.name, fault, f"{ok} || !tile.is_live()"
-            )
+            return device_check(name, fault, f"{ok} || !tile.is_live()")
         site = check_sites(self.stage).index(fault)
         return (
             f"require(launch, {site}, {'lanes, ' * self._checks_lanes}{value}, {ok});"

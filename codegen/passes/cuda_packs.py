@@ -58,7 +58,7 @@ class Packs:
             or (isinstance(index, SlotValue) and not index.field)
             for index in load.args
         )
-        return load if is_of_row and self._spans_row(load.number) else None
+        return load if is_of_row and self._lies_along_row(load.number) else None
 
     def loads(self, step: Step) -> list[Load]:
         found = (self.source(n) for n in step_nodes(step) if isinstance(n, Load))
@@ -120,9 +120,9 @@ class Packs:
         others = [load for load in again if load not in masks]
         return tuple(sorted(masks + others[:most], key=lambda load: load.number))
 
-    def _spans_row(self, number: int) -> bool:
-        looped, axes = self.stage.looped, self.stage.operands[number].axes
-        return _takes_rows(self.stage) and {*looped} <= {*axes}
+    def _lies_along_row(self, number: int) -> bool:
+        stage = self.stage
+        return _takes_rows(stage) and stage.looped[-1] in stage.operands[number].axes
 
 
 def _takes_rows(stage: Stage) -> bool:

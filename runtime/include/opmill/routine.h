@@ -6,8 +6,8 @@
 // is a few vectors, or a GPU thread's pack. Groups lie along loop 0 if the lanes go across the
 // rows, and otherwise along the last loop of each pass.
 //
-// A long segment is cut into *pieces*, and takes several *phases*. In an even phase each piece makes
-// one pass and saves its folds. In the next, the first piece merges those, in a fixed order.
+// A long segment is cut into *pieces*, and takes several *phases*. In an even phase each piece
+// makes one pass and saves its folds. In the next, the first piece merges those, in a fixed order.
 #pragma once
 
 #include "opmill/instance.h"
@@ -44,7 +44,9 @@ struct Shape {
   unsigned packed[kCount] = {};
 
   constexpr int phases() const { return 2 * passes - !ends_in_folds; }
-  constexpr int fold_bytes(int real_bytes) const { return fields * (folds_integers ? 8 : real_bytes); }
+  constexpr int fold_bytes(int real_bytes) const {
+    return fields * (folds_integers ? 8 : real_bytes);
+  }
 };
 
 // A launch's dimensions. Unless the lanes go across the rows, loop 0 counts among those.
@@ -124,7 +126,8 @@ struct Folds<Fold, 0, kDone...> {
 
 template <class Fold, int kWidth>
 OPMILL_INLINE void merge(Fold (&totals)[kWidth], const Fold (&parts)[kWidth]) {
-  loop::each_number<kWidth>([&](auto k) OPMILL_INLINE_LAMBDA { totals[k.value].merge(parts[k.value]); });
+  loop::each_number<kWidth>([&](auto k)
+                                OPMILL_INLINE_LAMBDA { totals[k.value].merge(parts[k.value]); });
 }
 
 // Where an operand lies for a statement. `Self` adds the loads and stores of a back end.
@@ -204,9 +207,12 @@ struct Segments {
   }
 
   // The multiples of `piece` along the axis are *marks*. Those in a long segment number its pieces.
-  OPMILL_INLINE Piece piece_at(int64_t mark, int64_t piece) const {
+  OPMILL_INLINE int64_t segment_at(int64_t mark, int64_t piece) const {
+    return first_past([&](int64_t, int64_t end) { return end > mark * piece; });
+  }
+
+  OPMILL_INLINE Piece piece_at(int64_t mark, int64_t piece, int64_t segment) const {
     const int64_t at = mark * piece;
-    const int64_t segment = first_past([&](int64_t, int64_t end) { return end > at; });
     const Span own = segment < count ? (*this)[segment] : Span{0, 0};
     if (!is_valid(own) || own.first > at || !is_long(own, piece)) return {};
     const int64_t number = (at - own.first) / piece, pieces = (own.last - own.first) / piece;

@@ -87,7 +87,7 @@ class RoutineTile {
   OPMILL_INLINE bool streams() const { return plan_.streams; }
 
   OPMILL_INLINE auto in_parts(Counting span) const {
-    return InParts<tuning::kChainedElements * (kShape.across ? 1 : kWidth * kLanes)>{span};
+    return InParts<tuning::kChainedElements*(kShape.across ? 1 : kWidth * kLanes)>{span};
   }
 
   template <class Run>
@@ -121,7 +121,8 @@ class RoutineTile {
         if constexpr (kWidth > 4) groups(Group<kLoop, 4>());
       }
     }
-    for (; first < span.last; first += kLanes) run(Tail<kLoop>{first, int(min(span.last - first, kLanes))});
+    for (; first < span.last; first += kLanes)
+      run(Tail<kLoop>{first, int(min(span.last - first, kLanes))});
   }
 
   // Of a fold along the lanes, once it is reduced.
@@ -135,12 +136,15 @@ class RoutineTile {
     if (streams()) finish_streaming();
   }
 
-  RoutineTile(const RoutinePlan& plan, const Launch& launch) : operands(launch.operands), plan_(plan) {}
+  RoutineTile(const RoutinePlan& plan, const Launch& launch)
+      : operands(launch.operands), plan_(plan) {}
 
   OPMILL_INLINE void enter_item(int64_t item) {
-    for (int64_t& offset : offsets) offset = 0;
-    routine::each_digit(plan_, plan_.first_item, plan_.first_row, item, stepping());
-    __builtin_memcpy(item_offsets_, offsets, sizeof offsets);
+    // Zeros in memory would stall the wider loads that add to them.
+    int64_t own[kShape.kOperands] = {};
+    routine::each_digit(plan_, plan_.first_item, plan_.first_row, item, stepping(own));
+    __builtin_memcpy(offsets, own, sizeof own);
+    __builtin_memcpy(item_offsets_, own, sizeof own);
   }
 
   template <class Fold>
@@ -154,17 +158,17 @@ class RoutineTile {
   int64_t row_;
 
  private:
-  OPMILL_INLINE auto stepping() {
-    return [this](int dim, int64_t position) OPMILL_INLINE_LAMBDA {
+  OPMILL_INLINE auto stepping(int64_t (&own)[kShape.kOperands]) const {
+    return [&](int dim, int64_t position) OPMILL_INLINE_LAMBDA {
 #pragma GCC unroll 8
-      for (int n = 0; n < kShape.kOperands; ++n) offsets[n] += position * operands[n].stride[dim];
+      for (int n = 0; n < kShape.kOperands; ++n) own[n] += position * operands[n].stride[dim];
     };
   }
 
   OPMILL_INLINE void enter_row(int64_t row) {
     if (row_ = row; plan_.rows == 1) return;
     __builtin_memcpy(offsets, item_offsets_, sizeof offsets);
-    routine::each_digit_of_row<kShape.across>(plan_, row, stepping());
+    routine::each_digit_of_row<kShape.across>(plan_, row, stepping(offsets));
   }
 
   int64_t item_offsets_[kShape.kOperands];
@@ -175,7 +179,8 @@ class RoutineTile {
 template <class Instance, class Stage>
 class WriteTile : public RoutineTile<Instance, Stage> {
  public:
-  WriteTile(const RoutinePlan& plan, const Launch& launch, routine::Span units, int owner, int owners)
+  WriteTile(const RoutinePlan& plan, const Launch& launch, routine::Span units, int owner,
+            int owners)
       : WriteTile::RoutineTile(plan, launch), owner_(owner), owners_(owners) {
     this->units_ = units;
   }
@@ -214,7 +219,8 @@ template <class Tile, class Run>
 OPMILL_INLINE void share_writes(const Launch& launch, const Run& run) {
   RoutinePlan plan(launch, Tile::kShape);
   const bool has_stretches = Tile::kShape.across && !Tile::kShape.lanes_collide;
-  const bool by_indices = Tile::kShape.is_keyed && plan.items >= tuning::kItemsPerOwner * plan.threads;
+  const bool by_indices =
+      Tile::kShape.is_keyed && plan.items >= tuning::kItemsPerOwner * plan.threads;
   const int64_t units = has_stretches && !by_indices ? plan.cut_lanes() : plan.rows;
   const int64_t threads = by_indices ? plan.threads : min(plan.threads, units);
   on_threads(launch, threads, [&](int64_t part) {
@@ -276,7 +282,8 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
     for (;;) {
       while (range_.first < range_.last) {
         own_.span = plan_.segments[own_.segment = range_.first++];
-        if (!plan_.segments.is_long(own_.span, plan_.piece)) return this->enter_item(own_.segment), true;
+        if (!plan_.segments.is_long(own_.span, plan_.piece))
+          return this->enter_item(own_.segment), true;
       }
       if (!next_task()) return false;
       if (own_.count > 0) return this->enter_item(own_.segment), true;
@@ -324,16 +331,20 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
     this->units_ = share_of(plan_.units, routine::next_digit(task, plan_.splits), plan_.splits);
     own_ = {};
     if (task < plan_.marks) {
-      own_ = plan_.segments.piece_at(mark_ = task, plan_.piece);
+      mark_ = task;
+      own_ = plan_.segments.piece_at(mark_, plan_.piece,
+                                     plan_.segments.segment_at(mark_, plan_.piece));
       if (plan_.phase % 2 && own_.number > 0) own_ = {};
       return true;
     }
     if ((task -= plan_.marks) >= plan_.ranges || plan_.phase > 0) return false;
     // A segment weighs its elements, and one more.
     const routine::Span whole = plan_.segments.whole();
-    const routine::Span weights = share_of(whole.last - whole.first + plan_.items, task, plan_.ranges);
+    const routine::Span weights =
+        share_of(whole.last - whole.first + plan_.items, task, plan_.ranges);
     const auto reaching = [&](int64_t weight) {
-      return plan_.segments.first_past([&](int64_t segment, int64_t end) { return end - whole.first + segment >= weight; });
+      return plan_.segments.first_past(
+          [&](int64_t segment, int64_t end) { return end - whole.first + segment >= weight; });
     };
     range_ = {reaching(weights.first), reaching(weights.last)};
     return true;
@@ -344,7 +355,8 @@ class SegmentTile : public RoutineTile<Instance, Stage> {
   [[gnu::noinline]] Fold exchanged(int pass, int64_t vector, int64_t before, Fold own) const {
     const auto saved = [&](int64_t mark) {
       const int64_t row = (pass * plan_.marks + mark) * plan_.rows + this->row_;
-      return reinterpret_cast<Fold*>(plan_.saved + (row * plan_.vectors + vector) * kSavedBytes + before);
+      return reinterpret_cast<Fold*>(plan_.saved + (row * plan_.vectors + vector) * kSavedBytes +
+                                     before);
     };
     if (plan_.phase == 2 * pass) return *saved(mark_) = own;
     if (plan_.phase > 2 * pass + 1) return *saved(mark_ - own_.number);
@@ -380,7 +392,10 @@ OPMILL_INLINE void share_segments(const Launch& launch, int check, const Run& ru
   require(launch, check, 0, are_valid);
 
   plan.vectors = kShape.across ? divide_up(plan.size[0], kLanes) : 1;
-  plan.ranges = plan.threads > 1 ? plan.threads * clamp(plan.work / plan.threads / tuning::kWorkPerTask, 1, tuning::kTasksPerThread) : 1;
+  plan.ranges = plan.threads > 1
+                    ? plan.threads * clamp(plan.work / plan.threads / tuning::kWorkPerTask, 1,
+                                           tuning::kTasksPerThread)
+                    : 1;
   plan.units = plan.rows;
   if (plan.items < plan.ranges && plan.threads > 1) {
     plan.units = kShape.across ? plan.cut_lanes() : plan.rows;

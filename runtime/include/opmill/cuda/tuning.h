@@ -73,9 +73,10 @@ constexpr int64_t kFixedParts = 32;
 // Its blocks' checkpoints may take this much, or twice its largest operand.
 constexpr int64_t kLoopScratchBytes = 64 << 20;
 
-// A routine's block. Each member of a team takes the first number of a usual segment's elements,
-// and the second of a piece of a long one.
+// A routine's block. One of several segments is smaller, since it stays until the longest is done.
 constexpr int kRoutineThreads = 256;
+constexpr int kSegmentThreads = 64;
+// What each member of a team takes of a usual segment, and of a piece of a long one.
 constexpr int64_t kSegmentElements = 16;
 constexpr int64_t kPieceElements = 64;
 // The packs of a write's pass that each member takes.
