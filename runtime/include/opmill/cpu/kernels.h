@@ -15,9 +15,11 @@ OPMILL_INLINE Real from_bits(Uniform uniform) {
   return math::detail::from_raw_bits<Real>(uniform.integer);
 }
 
-[[noreturn, gnu::noinline, gnu::cold]] inline void fail(const Launch& launch, int site, Int values,
+// It takes the halves apart. A whole Int goes through memory, where the callers would then keep it.
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(const Launch& launch, int site,
+                                                        isa::U64 low, isa::U64 high,
                                                         unsigned lanes) {
-  launch.host->fail(site, values[__builtin_ctz(lanes)]);
+  launch.host->fail(site, Int(low, high)[__builtin_ctz(lanes)]);
   __builtin_unreachable();
 }
 
@@ -25,7 +27,7 @@ OPMILL_INLINE Real from_bits(Uniform uniform) {
 template <class Vector, class Integers>
 OPMILL_INLINE void require(const Launch& launch, int site, Vector i, Integers values, Mask ok) {
   const unsigned bad = (i.live() & !ok).bits();
-  if (__builtin_expect(bad != 0, false)) fail(launch, site, Int(values), bad);
+  if (__builtin_expect(bad != 0, false)) fail(launch, site, Int(values).low, Int(values).high, bad);
 }
 
 OPMILL_INLINE void require(const Launch& launch, int site, int64_t value, bool ok) {
