@@ -19,7 +19,8 @@ struct Wishes {
 
 class Forward final : public Runner {
  public:
-  Forward(const Binding& binding, const Invocation& invocation, const Wishes& wishes, Company company = {})
+  Forward(const Binding& binding, const Invocation& invocation, const Wishes& wishes,
+          Company company = {})
       : Runner(binding, invocation, company), wishes_(wishes) {}
 
   Tensors run() {

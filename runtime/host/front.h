@@ -19,7 +19,8 @@ c10::IValue changed(const c10::IValue& value, Change change) {
   if (const at::Tensor* tensor = tensor_in(value)) return change(*tensor, -1);
   if (!value.isTensorList()) return value;
   c10::List<at::Tensor> list;
-  for (const c10::IValue& each : value.toListRef()) list.push_back(change(each.toTensor(), list.size()));
+  for (const c10::IValue& each : value.toListRef())
+    list.push_back(change(each.toTensor(), list.size()));
   return list;
 }
 
@@ -27,7 +28,9 @@ class Front {
  public:
   // `outs` are the tensors of an `out=` variant, which follow the arguments.
   Front(const BoxedCall& call, int outs)
-      : binding_(call.binding), op_(call.op()), stack_(torch::jit::pop(call.stack, public_count(op_) + outs)) {}
+      : binding_(call.binding),
+        op_(call.op()),
+        stack_(torch::jit::pop(call.stack, public_count(op_) + outs)) {}
 
   Stack run(const c10::OperatorHandle& core, bool is_variant) {
     const table::Front& front = op_.front;
@@ -42,9 +45,11 @@ class Front {
 
     for (size_t n = 0; n < stack_.size(); ++n) {
       if (format && format != c10::MemoryFormat::Preserve)
-        stack_[n] = changed(stack_[n], [&](const at::Tensor& t, int64_t) { return t.contiguous(*format); });
+        stack_[n] =
+            changed(stack_[n], [&](const at::Tensor& t, int64_t) { return t.contiguous(*format); });
       if (contains(front.packed_results, n))
-        stack_[n] = changed(stack_[n], [](const at::Tensor& t, int64_t) { return t.view(c10::kFloat4_e2m1fn_x2); });
+        stack_[n] = changed(
+            stack_[n], [](const at::Tensor& t, int64_t) { return t.view(c10::kFloat4_e2m1fn_x2); });
     }
     return std::move(stack_);
   }
@@ -53,7 +58,8 @@ class Front {
   void view_as_bytes(int n) {
     stack_[n] = changed(stack_[n], [&](const at::Tensor& tensor, int64_t place) {
       if (tensor.scalar_type() == c10::kFloat4_e2m1fn_x2) return tensor.view(c10::kByte);
-      const Refusal refusal = {c10::str(item(op_.arguments, n), " must be float4_e2m1fn_x2, but is ",
+      const Refusal refusal = {c10::str(item(op_.arguments, n),
+                                        " must be float4_e2m1fn_x2, but is ",
                                         dtype_name(tensor.scalar_type()))};
       throw place < 0 ? refusal : at_position(place, refusal);
     });
@@ -74,7 +80,8 @@ class Front {
     for (uint64_t rest = op_.front.devices; rest; rest &= rest - 1) {
       const auto wanted = stack_[lowest(rest)].toOptional<c10::Device>();
       if (!device) device = op_.front.draws ? wanted : c10::Device(c10::kCPU);
-      if (!wanted || (wanted->type() == device->type() && (!wanted->has_index() || wanted == device)))
+      if (!wanted ||
+          (wanted->type() == device->type() && (!wanted->has_index() || wanted == device)))
         continue;
       throw Refusal{c10::str(item(op_.arguments, lowest(rest)), " is ", *wanted,
                              ", but the results can only be on ", *device)};
@@ -129,7 +136,8 @@ class Front {
   }
 
   static bool is_transformed() {
-    return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+    return c10::impl::tls_is_dispatch_key_included(
+        c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
   }
 
   static constexpr c10::DispatchKeySet kWrappers = c10::DispatchKeySet(
@@ -143,7 +151,8 @@ class Front {
 
 inline void run_front(const BoxedCall& call, const c10::OperatorHandle& core, int outs,
                       bool is_variant) {
-  for (c10::IValue& result : reporting(call.op(), [&] { return Front(call, outs).run(core, is_variant); }))
+  for (c10::IValue& result :
+       reporting(call.op(), [&] { return Front(call, outs).run(core, is_variant); }))
     call.stack.push_back(std::move(result));
 }
 
@@ -163,7 +172,8 @@ inline int each_count(const table::Op& op) { return public_count(op) + op.front.
 
 inline void each_kernel(const BoxedCall& call) {
   const int total = each_count(call.op());
-  const auto results = reporting(call.op(), [&] { return Lists(call.binding, call.last(total)).run(); });
+  const auto results =
+      reporting(call.op(), [&] { return Lists(call.binding, call.last(total)).run(); });
   torch::jit::drop(call.stack, total);
   call.stack.insert(call.stack.end(), results.begin(), results.end());
 }
@@ -176,9 +186,10 @@ inline void each_version_kernel(const BoxedCall& call) {
   const Stack arguments(given.begin(), given.end());
   call.redispatch_writing({});
   reporting(call.op(), [&] {
-    Lists(call.binding, arguments).each_tensor(call.op().written, [](const at::Tensor& tensor, int, int64_t) {
-      tensor.unsafeGetTensorImpl()->bump_version();
-    });
+    Lists(call.binding, arguments)
+        .each_tensor(call.op().written, [](const at::Tensor& tensor, int, int64_t) {
+          tensor.unsafeGetTensorImpl()->bump_version();
+        });
   });
 }
 

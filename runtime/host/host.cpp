@@ -10,12 +10,27 @@ using c10::DispatchKey;
 using BoxedKernel = void (*)(const BoxedCall&);
 
 // By Kernel.
-constexpr BoxedKernel kKernels[] = {
-    autograd_kernel,         version_kernel,  backend_select_kernel,
-    autocast_kernel,         out_kernel,      out_autograd_kernel,
-    out_version_kernel,      in_place_kernel, in_place_autograd_kernel,
-    in_place_version_kernel, forward_kernel,  forward_autograd_kernel,
-    forward_version_kernel,  backward_kernel, backward_autograd_kernel, front_kernel, front_out_kernel, front_in_place_kernel, each_kernel, each_autograd_kernel, each_version_kernel};
+constexpr BoxedKernel kKernels[] = {autograd_kernel,
+                                    version_kernel,
+                                    backend_select_kernel,
+                                    autocast_kernel,
+                                    out_kernel,
+                                    out_autograd_kernel,
+                                    out_version_kernel,
+                                    in_place_kernel,
+                                    in_place_autograd_kernel,
+                                    in_place_version_kernel,
+                                    forward_kernel,
+                                    forward_autograd_kernel,
+                                    forward_version_kernel,
+                                    backward_kernel,
+                                    backward_autograd_kernel,
+                                    front_kernel,
+                                    front_out_kernel,
+                                    front_in_place_kernel,
+                                    each_kernel,
+                                    each_autograd_kernel,
+                                    each_version_kernel};
 
 constexpr Api kApi = {
     .run = [](const Binding& binding,

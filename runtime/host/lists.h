@@ -125,13 +125,15 @@ class Lists {
   }
 
   static bool is_alike(const at::Tensor* a, const at::Tensor* b) {
-    return a && b && a->key_set() == b->key_set() && a->layout() == c10::kStrided && !a->is_nested() &&
-           a->dtype() == b->dtype() && a->device() == b->device() && a->sizes() == b->sizes() && a->strides() == b->strides();
+    return a && b && a->key_set() == b->key_set() && a->layout() == c10::kStrided &&
+           !a->is_nested() && a->dtype() == b->dtype() && a->device() == b->device() &&
+           a->sizes() == b->sizes() && a->strides() == b->strides();
   }
 
   Span span_of(int argument, int64_t place) const {
     const at::Tensor* tensor = tensor_in(at(argument, place));
-    if (!tensor || tensor->layout() != c10::kStrided || tensor->is_nested() || tensor->numel() == 0) return {};
+    if (!tensor || tensor->layout() != c10::kStrided || tensor->is_nested() || tensor->numel() == 0)
+      return {};
     const Memory memory = memory_of(*tensor);
     return {memory.data, memory.last_byte(), argument, int32_t(place)};
   }
@@ -149,7 +151,8 @@ class Lists {
     }
   }
 
-  void run_positions(int64_t first, int64_t last, Company company, Results* results = nullptr) const {
+  void run_positions(int64_t first, int64_t last, Company company,
+                     Results* results = nullptr) const {
     Stack scalars = arguments_at(first);
     Pointers tensors = tensors_in(scalars);
     const auto program = [&](program::Call& call) { binding_.wrappers.program(call, scalars); };
@@ -164,7 +167,8 @@ class Lists {
       try {
         Forward forward(binding_, invocation, {}, company);
         Tensors made = forward.run();
-        for (size_t n = 0; results && n < made.size(); ++n) (*results)[n][place] = std::move(made[n]);
+        for (size_t n = 0; results && n < made.size(); ++n)
+          (*results)[n][place] = std::move(made[n]);
         place += forward.likes_served();
       } catch (const Refusal& refusal) {
         throw at_position(place, refusal);
@@ -201,7 +205,8 @@ class Lists {
     }
     std::erase_if(spans_, [](const Span& span) { return !span.first; });
     // Tensors are often made in order, which a merge sort is quick on.
-    std::stable_sort(spans_.begin(), spans_.end(), [](auto& a, auto& b) { return a.first < b.first; });
+    std::stable_sort(spans_.begin(), spans_.end(),
+                     [](auto& a, auto& b) { return a.first < b.first; });
     // The spans that may reach further: those that are read, and those that are written.
     std::vector<const Span*> open[2];
     const char* reach = nullptr;
@@ -219,12 +224,16 @@ class Lists {
   }
 
   void require_separate(const Span& written, const Span& other) const {
-    const auto memory = [&](const Span& own) { return memory_of(at(own.argument, own.place).toTensor()); };
+    const auto memory = [&](const Span& own) {
+      return memory_of(at(own.argument, own.place).toTensor());
+    };
     if (!overlaps(memory(written), memory(other))) return;
     const bool is_listed = contains(op_.front.lists, other.argument);
-    throw at_position(contains(op_.front.lists, written.argument) ? written.place : other.place,
-                      {c10::str(item(op_.arguments, written.argument), " is written, but shares memory with ",
-                                item(op_.arguments, other.argument), is_listed ? c10::str(" at position ", other.place) : "")});
+    throw at_position(
+        contains(op_.front.lists, written.argument) ? written.place : other.place,
+        {c10::str(item(op_.arguments, written.argument), " is written, but shares memory with ",
+                  item(op_.arguments, other.argument),
+                  is_listed ? c10::str(" at position ", other.place) : "")});
   }
 
   const Binding& binding_;

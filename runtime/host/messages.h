@@ -3,7 +3,6 @@
 
 #include <cstdio>
 
-
 #include "opmill/call.h"
 #include "opmill/torch_dtypes.h"
 

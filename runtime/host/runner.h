@@ -100,7 +100,8 @@ class Runner : public Call {
       const Use& use = item(stage.operands, n);
       tensors[n] = enter(use, operands[n]);
       for (const program::Cut& cut : use.cuts) {
-        if (tensors[n]) tensors[n] = take_part(*tensors[n], cut, parts.emplace_front(), operands[n]);
+        if (tensors[n])
+          tensors[n] = take_part(*tensors[n], cut, parts.emplace_front(), operands[n]);
       }
     }
     Launch launch;
@@ -278,7 +279,8 @@ class Runner : public Call {
         const c10::IValue* before = &company_.lists[number_of(*use.tensor)][company_.place + like];
         const auto data = [&](const c10::IValue& value) {
           const at::Tensor& tensor = value.toTensor();
-          return static_cast<const char*>(use.access == Access::Read ? tensor.const_data_ptr() : tensor.mutable_data_ptr());
+          return static_cast<const char*>(use.access == Access::Read ? tensor.const_data_ptr()
+                                                                     : tensor.mutable_data_ptr());
         };
         launch.operands[n].data += data(before[1]) - data(before[0]);
       }

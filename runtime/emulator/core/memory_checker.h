@@ -48,7 +48,7 @@ class MemoryChecker {
     Page* page = global_.cached_page(address);
     if (!page) page = shared_.cached_page(address);
     if (!page) {
-      if (!kWriting && (image_.is_constant(address, size) || is_parameter(address))) return;
+      if (!kWriting && (image_.is_constant(address, size) || launch_.is_parameter(address))) return;
       page = &shadow_of(address).page(address);
     }
     const size_t offset = address % kPageBytes;
@@ -85,10 +85,6 @@ class MemoryChecker {
   std::optional<Fault> collision;
 
  private:
-  bool is_parameter(uintptr_t address) const {
-    return address - reinterpret_cast<uintptr_t>(launch_.closure) < launch_.closure_bytes;
-  }
-
   void declare_shared(const std::string& name, Span span) {
     shared_.declare_bytes(name, span, Access::Scratch, true);
   }
@@ -157,7 +153,8 @@ class MemoryChecker {
   }
 
   template <Operation kOperation>
-  void check_history(Page& page, const Buffer& buffer, uintptr_t address, unsigned size, uintptr_t instruction) {
+  void check_history(Page& page, const Buffer& buffer, uintptr_t address, unsigned size,
+                     uintptr_t instruction) {
     if (page.histories.empty() || size < 1u << page.shift) page.refine(__builtin_ctz(size));
     const unsigned step = 1u << page.shift;
     const Stamp now = ordering_.now();
@@ -215,13 +212,12 @@ class MemoryChecker {
   }
 
   __attribute__((cold, noinline)) Fault race(Operation operation, unsigned size,
-                                                                const Buffer& buffer,
-                                                                uintptr_t address, Stamp earlier,
-                                                                const char* action) const {
+                                             const Buffer& buffer, uintptr_t address, Stamp earlier,
+                                             const char* action) const {
     return Fault("race", format("%s of %s memory races with the %s by block %s, thread %s",
-                               describe_access(operation, size).c_str(), space_of(buffer), action,
-                               describe(blocks_[ordering_.turn_of(earlier)]).c_str(),
-                               describe(unravel(thread_of(earlier), launch_.block)).c_str()))
+                                describe_access(operation, size).c_str(), space_of(buffer), action,
+                                describe(blocks_[ordering_.turn_of(earlier)]).c_str(),
+                                describe(unravel(thread_of(earlier), launch_.block)).c_str()))
         .at(buffer, address);
   }
 

@@ -89,8 +89,7 @@ class Scheduler {
   }
 
   bool is_parameter(const void* address) const {
-    const uintptr_t first = reinterpret_cast<uintptr_t>(launch_->closure);
-    return reinterpret_cast<uintptr_t>(address) - first < launch_->closure_bytes;
+    return launch_->is_parameter(reinterpret_cast<uintptr_t>(address));
   }
 
   void set_fault(Fault fault) { fault_ = std::move(fault); }

@@ -112,7 +112,8 @@ inline at::OptionalIntArrayRef optional_list(const std::optional<std::vector<int
   return list ? at::OptionalIntArrayRef(*list) : std::nullopt;
 }
 
-inline std::optional<at::ArrayRef<double>> optional_list(const std::optional<std::vector<double>>& list) {
+inline std::optional<at::ArrayRef<double>> optional_list(
+    const std::optional<std::vector<double>>& list) {
   return list ? std::optional<at::ArrayRef<double>>(*list) : std::nullopt;
 }
 

@@ -11,9 +11,9 @@ namespace opmill::host {
 
 // By Dtype.
 constexpr c10::ScalarType kDtypes[] = {
-    c10::kBool, c10::kByte,     c10::kChar,   c10::kShort,         c10::kInt,
-    c10::kLong, c10::kUInt16,   c10::kUInt32, c10::kFloat8_e4m3fn, c10::kFloat8_e5m2, c10::kFloat8_e8m0fnu,
-    c10::kHalf, c10::kBFloat16, c10::kFloat,  c10::kDouble};
+    c10::kBool,           c10::kByte,   c10::kChar,     c10::kShort,         c10::kInt,
+    c10::kLong,           c10::kUInt16, c10::kUInt32,   c10::kFloat8_e4m3fn, c10::kFloat8_e5m2,
+    c10::kFloat8_e8m0fnu, c10::kHalf,   c10::kBFloat16, c10::kFloat,         c10::kDouble};
 
 inline Dtype from_torch(c10::ScalarType type) {
   for (int n = std::size(kDtypes); n-- > 0;) {

@@ -244,7 +244,8 @@ OPMILL_INLINE void store_chosen(V value, char* at, Mask chosen) {
   using Bits = Vec<std::conditional_t<kBytes == 8, double, float>>;
   constexpr Dtype kBits[] = {Dtype::Bits8, Dtype::Bits16, Dtype::Bits32, Dtype::Bits64};
   constexpr Dtype kOwn = kBits[__builtin_ctz(kBytes)];
-  store_whole<Bits, kOwn>(math::where(chosen, load_whole<Bits, kOwn>(dense), load_whole<Bits, kOwn>(at)), at);
+  store_whole<Bits, kOwn>(
+      math::where(chosen, load_whole<Bits, kOwn>(dense), load_whole<Bits, kOwn>(at)), at);
 #endif
 }
 

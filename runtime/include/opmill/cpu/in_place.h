@@ -80,8 +80,10 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   using Base::position;
 
   OPMILL_INLINE explicit InPlace(const Tile& tile)
-      : Base{tile.operands[kOperand], tile.offsets[kOperand]}, streams_(tile.streams()),
-        is_large_(operand.indexed && operand.index_size[0] * operand.index_stride[0] * bytes() > tuning::kCachedRowsBytes) {}
+      : Base{tile.operands[kOperand], tile.offsets[kOperand]},
+        streams_(tile.streams()),
+        is_large_(operand.indexed && operand.index_size[0] * operand.index_stride[0] * bytes() >
+                                         tuning::kCachedRowsBytes) {}
 
   OPMILL_INLINE T load() const { return exists() ? load_as<T>(address(), dtype()) : T(0); }
 
@@ -101,10 +103,12 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   template <class Own = V, class Lanes, class... Indices>
   OPMILL_INLINE Own gather(Lanes lanes, int k, Indices... indices) const {
     const int64_t stride = operand.stride[Lanes::kLoop];
-    if (__builtin_expect(stride == 0 && (... && all((indices == Indices(indices[0])) | !lanes.live())), true))
+    if (__builtin_expect(
+            stride == 0 && (... && all((indices == Indices(indices[0])) | !lanes.live())), true))
       return Own(this->at(int64_t(indices[0])...).load());
     const Int each[] = {indices...};
-    return gather_lanes<Own, kDtype>(operand, address((lanes.first + k * kLanes) * stride), stride, lanes.count, each);
+    return gather_lanes<Own, kDtype>(operand, address((lanes.first + k * kLanes) * stride), stride,
+                                     lanes.count, each);
   }
 
   OPMILL_INLINE bool is_large() const { return is_large_; }
@@ -171,7 +175,8 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
     const Int all[] = {indices...};
     Int offsets;
     const unsigned inside = locate_lanes(operand, stride, lanes.count, all, offsets);
-    update_each(address((lanes.first + k * kLanes) * stride), offsets, inside & written.bits(), value);
+    update_each(address((lanes.first + k * kLanes) * stride), offsets, inside & written.bits(),
+                value);
   }
 
  private:
@@ -184,7 +189,8 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   OPMILL_INLINE int64_t bytes() const { return item_size(dtype()); }
 
   OPMILL_INLINE char* address(int64_t further = 0) const {
-    return reinterpret_cast<char*>(uintptr_t(operand.data) + (uint64_t(position()) + further) * bytes());
+    return reinterpret_cast<char*>(uintptr_t(operand.data) +
+                                   (uint64_t(position()) + further) * bytes());
   }
 
   template <class Lanes>
@@ -201,7 +207,8 @@ class InPlace : public routine::Place<InPlace<Tile, T, kOperand, kCombine>> {
   template <class Lanes>
   OPMILL_INLINE void store_vector(Lanes lanes, char* at, int64_t stride, V value) const {
     if constexpr (kCombine != Combine::Set)
-      value = routine::combined<kCombine>(Loaded<V, Lanes>{at, dtype(), stride, lanes.count}[0], value);
+      value =
+          routine::combined<kCombine>(Loaded<V, Lanes>{at, dtype(), stride, lanes.count}[0], value);
     if constexpr (Lanes::kIsWhole) {
       store_whole<V, kDtype>(value, at);
     } else {

@@ -74,7 +74,9 @@ struct Pinned {
       }
     }
     if (is_outside) return V(ElementOf<V>(0));
-    if (is_line) return load_strided<V, kDtype>(data + i.number * view.step, operand->dtype, lane_stride, i.lanes);
+    if (is_line)
+      return load_strided<V, kDtype>(data + i.number * view.step, operand->dtype, lane_stride,
+                                     i.lanes);
     const Pinned own = *this;
     return gather_lanes<V, kDtype>(*operand, view.data + i.number * view.step, lane_stride, i.lanes,
                                    own.indices);
@@ -199,7 +201,8 @@ struct Indexed {
     const bool is_plain = is_line && (kStride == Stride::One || lane_stride == 1);
     char* const data = reinterpret_cast<char*>(uintptr_t(view.data) + offset);
     return Pinned<V, kDtype, sizeof...(Indices)>{
-        operand, view, lane_stride, is_line, is_plain, is_shared && !is_inside, data, {Int(indices)...}};
+        operand,          view, lane_stride, is_line, is_plain, is_shared && !is_inside, data,
+        {Int(indices)...}};
   }
 
   template <class Vector>

@@ -59,7 +59,8 @@ class InPlace : public routine::Place<InPlace<Tile, V, kOperand, kCombine>> {
   using Base = routine::Place<InPlace>;
   static constexpr Dtype kDtype = kOperandDtype<typename Tile::Instance, kOperand>;
   static constexpr bool kGeneral = kDtype == kAnyDtype;
-  static constexpr bool kPresent = Tile::Instance::key.operands[kOperand % kMaxKeyedOperands].present;
+  static constexpr bool kPresent =
+      Tile::Instance::key.operands[kOperand % kMaxKeyedOperands].present;
 
   struct Single {
     V value;
@@ -133,7 +134,8 @@ class InPlace : public routine::Place<InPlace<Tile, V, kOperand, kCombine>> {
         V own[Lanes::kWidth];
         const auto before = load_unless_set(lanes);
 #pragma unroll
-        for (int k = 0; k < Lanes::kWidth; ++k) own[k] = routine::combined<kCombine>(before[k], values[k]);
+        for (int k = 0; k < Lanes::kWidth; ++k)
+          own[k] = routine::combined<kCombine>(before[k], values[k]);
         if (exists()) Pack<V, kDtype, Lanes::kWidth>::of(own).store(address(lanes.first));
         return;
       }
@@ -161,7 +163,9 @@ class InPlace : public routine::Place<InPlace<Tile, V, kOperand, kCombine>> {
   }
 
  private:
-  OPMILL_DEVICE bool exists() const { return (kGeneral ? operand.present : kPresent) && this->is_inside; }
+  OPMILL_DEVICE bool exists() const {
+    return (kGeneral ? operand.present : kPresent) && this->is_inside;
+  }
   OPMILL_DEVICE Dtype dtype() const { return kGeneral ? operand.dtype : kDtype; }
 
   OPMILL_DEVICE char* address(int64_t further = 0) const {

@@ -1,5 +1,5 @@
-// One launch for many positions of an op's lists. Each is a *member*, with its own grid, tensors and
-// scalars. They share their dtypes, their strides and the size of a block.
+// One launch for many positions of an op's lists. Each is a *member*, with its own grid, tensors
+// and scalars. They share their dtypes, their strides and the size of a block.
 #pragma once
 
 #include "opmill/cuda/launch.h"
@@ -25,9 +25,12 @@ struct Member {
 
   template <class T>
   OPMILL_DEVICE T uniform(int number) const {
-    if constexpr (kSame<T, float>) return uniforms[number].narrow;
-    else if constexpr (kSame<T, double>) return uniforms[number].wide;
-    else return T(uniforms[number].integer);
+    if constexpr (kSame<T, float>)
+      return uniforms[number].narrow;
+    else if constexpr (kSame<T, double>)
+      return uniforms[number].wide;
+    else
+      return T(uniforms[number].integer);
   }
 };
 
@@ -96,7 +99,8 @@ OPMILL_HOST void describe_operands(const Launch& launch, Operand* operands) {
     const Operand& given = launch.operands[n];
     Operand& own = operands[n];
     own.present = given.present, own.dtype = given.dtype, own.indexed = given.indexed;
-    for (int dim = 0; dim < launch.dims; ++dim) own.stride[slot_of(launch, dim)] = given.stride[dim];
+    for (int dim = 0; dim < launch.dims; ++dim)
+      own.stride[slot_of(launch, dim)] = given.stride[dim];
     for (int k = 0; k < given.indexed; ++k)
       own.index_size[k] = given.index_size[k], own.index_stride[k] = given.index_stride[k];
   }

@@ -215,7 +215,8 @@ class Interleaved : public Tensor<Tile, V, kFirst> {
   template <int kCount>
   using Loaded = Pack<V, Base::kDtype, kCount * kMembers>;
 
-  OPMILL_DEVICE explicit Interleaved(const Tile& tile) : Base(tile), second_(tile.data_of(first_of(kOthers...))) {}
+  OPMILL_DEVICE explicit Interleaved(const Tile& tile)
+      : Base(tile), second_(tile.data_of(first_of(kOthers...))) {}
 
   template <class Place>
   OPMILL_DEVICE Loaded<Place::kWidth> load(const Place& at) const {

@@ -35,6 +35,10 @@ struct LaunchRequest {
   const void* site = nullptr;
   unsigned max_threads = 0;
   size_t shared_limit = 48 * 1024;
+
+  bool is_parameter(uintptr_t address) const {
+    return address - reinterpret_cast<uintptr_t>(closure) < closure_bytes;
+  }
 };
 
 // What cudaFuncSetAttribute can raise a block's shared memory to.

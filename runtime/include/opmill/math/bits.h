@@ -9,21 +9,32 @@ namespace detail {
 
 template <Dtype kDtype>
 OPMILL_INLINE auto storage_of() {
-  if constexpr (kDtype == Dtype::Float8E4M3) return Float8E4M3();
-  else if constexpr (kDtype == Dtype::Float8E5M2) return Float8E5M2();
-  else if constexpr (kDtype == Dtype::Float8E8M0) return Float8E8M0();
-  else if constexpr (kDtype == Dtype::Float16) return Half();
-  else if constexpr (kDtype == Dtype::BFloat16) return BFloat16();
-  else if constexpr (kDtype == Dtype::Float32) return float();
-  else return double();
+  if constexpr (kDtype == Dtype::Float8E4M3)
+    return Float8E4M3();
+  else if constexpr (kDtype == Dtype::Float8E5M2)
+    return Float8E5M2();
+  else if constexpr (kDtype == Dtype::Float8E8M0)
+    return Float8E8M0();
+  else if constexpr (kDtype == Dtype::Float16)
+    return Half();
+  else if constexpr (kDtype == Dtype::BFloat16)
+    return BFloat16();
+  else if constexpr (kDtype == Dtype::Float32)
+    return float();
+  else
+    return double();
 }
 
 template <int kBytes>
 OPMILL_INLINE auto integer_of() {
-  if constexpr (kBytes == 1) return int8_t();
-  else if constexpr (kBytes == 2) return int16_t();
-  else if constexpr (kBytes == 4) return int32_t();
-  else return int64_t();
+  if constexpr (kBytes == 1)
+    return int8_t();
+  else if constexpr (kBytes == 2)
+    return int16_t();
+  else if constexpr (kBytes == 4)
+    return int32_t();
+  else
+    return int64_t();
 }
 
 template <Dtype kDtype>

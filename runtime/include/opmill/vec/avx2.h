@@ -140,6 +140,8 @@ OPMILL_INLINE F32 expand(F32 x, Flags flags) {
   return pick_lanes(x, _pdep_u64(kLaneNumbers, flag_bytes(flags)));
 }
 
-OPMILL_INLINE U64 multiply_even(U32 a, U32 b) { return U64(_mm256_mul_epu32(__m256i(a), __m256i(b))); }
+OPMILL_INLINE U64 multiply_even(U32 a, U32 b) {
+  return U64(_mm256_mul_epu32(__m256i(a), __m256i(b)));
+}
 
 }  // namespace opmill::isa

@@ -193,6 +193,8 @@ OPMILL_INLINE void store_where(Flags flags, char* address, const char* local) {
 OPMILL_INLINE F32 compress(F32 x, Flags flags) { return _mm512_maskz_compress_ps(flags, x); }
 OPMILL_INLINE F32 expand(F32 x, Flags flags) { return _mm512_maskz_expand_ps(flags, x); }
 
-OPMILL_INLINE U64 multiply_even(U32 a, U32 b) { return U64(_mm512_mul_epu32(__m512i(a), __m512i(b))); }
+OPMILL_INLINE U64 multiply_even(U32 a, U32 b) {
+  return U64(_mm512_mul_epu32(__m512i(a), __m512i(b)));
+}
 
 }  // namespace opmill::isa
