@@ -18,8 +18,9 @@ struct RoutineArguments {
   routine::Space space;
   // A team's threads side by side, and its members. Powers of two, by their exponents.
   int across_bits, member_bits;
-  // The units of a row. The first `mark_blocks` take the marks, whose pieces are the longest work.
-  int64_t stretches, mark_blocks, blocks;
+  // The units of a row. The blocks from `item_blocks` on take the marks of long segments. They come
+  // last, so that the next phase finds their pieces in L2.
+  int64_t stretches, item_blocks, blocks;
   int64_t piece, marks;
   int phase;
   // Not 0 in ordered mode.
@@ -213,8 +214,8 @@ class RoutineTile {
   }
 
   OPMILL_DEVICE void enter_block() {
-    is_piece_ = kBySegments && block_ < arguments.mark_blocks;
-    int64_t block = kBySegments && !is_piece_ ? block_ - arguments.mark_blocks : block_;
+    is_piece_ = kBySegments && block_ >= arguments.item_blocks;
+    int64_t block = is_piece_ ? block_ - arguments.item_blocks : block_;
     if (is_ordered()) owner_ = int(routine::next_digit(block, arguments.owners));
 
     const int team_bits = arguments.across_bits + member_bits();
@@ -367,8 +368,8 @@ OPMILL_HOST void launch_routine(const char* name,
                                              : kThreads;
     const int threads =
         larger(power_of_two_for((items + own.marks) * units, largest / team) * team, kWarp);
-    own.mark_blocks = ceil_div(own.marks * units, threads / team);
-    own.blocks = own.mark_blocks + ceil_div(items * units, threads / team) * larger(own.owners, 1);
+    own.item_blocks = ceil_div(items * units, threads / team) * larger(own.owners, 1);
+    own.blocks = own.item_blocks + ceil_div(own.marks * units, threads / team);
     const size_t shared_bytes = team > kWarp ? threads * tuning::kLargestLoopFold : 0;
     cuda::launch(name, kernel, blocks_for(larger(own.blocks, least_blocks), 1), threads,
                  shared_bytes, launch.stream, own, uniforms...);
