@@ -226,16 +226,20 @@ def _is_idle_copy(stage: Stage, plan: Plan, real: str) -> bool:
     """
     if not any(isinstance(node, IsSeparate) for node in walk([stage.guard])):
         return False
-    shapes = plan.op.shapes
-    targets = {gradient_name(name): f"@{name}" for name in shapes.arguments}
+    written = [o.tensor for o in stage.operands if o.access == "write"]
+    if len(written) != 1:
+        return False
+    targets = [(gradient_name(name), f"@{name}") for name in plan.op.shapes.arguments]
     for planned in plan.paths:
         if stage in planned.forward.stages:
             dtypes = (result.type.dtype for result in planned.path.results)
-            targets.update(zip(plan.op.result_names, dtypes, strict=True))
-    written = [o.tensor for o in stage.operands if o.access == "write"]
-    if len(written) != 1 or written[0] not in targets:
-        return False
-    dtype = targets[written[0]]
+            targets += zip(plan.op.result_names, dtypes, strict=True)
+    found = [dtype for name, dtype in targets if name == written[0]]
+    return bool(found) and all(_is_always_real(dtype, plan, real) for dtype in found)
+
+
+def _is_always_real(dtype: str, plan: Plan, real: str) -> bool:
+    shapes = plan.op.shapes
     name = shapes.dtype_class(dtype)
     if name in ("int64", "float32" if real == "float" else "float64"):
         return True

@@ -28,7 +28,8 @@ _BY_NAME = "values line up by axis name; declare the result's axes under `tensor
 _FUNCTIONS = {
     "max": "use `maximum(a, b)` for two values, or `amax(x, axis)` to reduce",
     "min": "use `minimum(a, b)` for two values, or `amin(x, axis)` to reduce",
-    "float half bfloat16 to type": "use `cast(x, float32)`; `inf` and `nan` are names",
+    "float": "use `cast(x, float32)`; `inf` and `nan` are names",
+    "half bfloat16 to type": "use `cast`, as in `cast(x, bfloat16)`",
     "int long": "use `cast(x, int64)`",
     "print": "`opmill explain` shows what an op does",
     "bool": "use `x != 0`",

@@ -37,6 +37,9 @@ def within(evaluator: Evaluator, place: ast.expr, of: Node | None) -> Jagged | N
     word = evaluator.source.quote(place.args[0])
     jagged = next((each for each in scope.shapes.jagged if each.inner == word), None)
     if jagged is None:
+        if cut := next((e.inner for e in scope.shapes.jagged if e.outer == word), None):
+            message = f"`{word}` counts the segments; name the axis that they cut, as `within({cut})`"
+            raise evaluator.error(place.args[0], message)
         message = (
             f"no offsets cut `{word}`; declare some, as `offsets: offsets[B -> {word}]`"
         )

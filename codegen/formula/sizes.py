@@ -118,11 +118,12 @@ def _solvable(entry: Entry, shapes: Shapes, ties: list[Tie]) -> tuple[Tie, ...]:
     known = _known(entry, shapes, ties)
     for axis in named_axes(entry):
         if axis.name.value not in known:
-            raise FormulaError(
-                axis.name.locate(),
-                f"the size of `{axis.name.value}` follows from no argument; "
-                f"tie it to an expression, as `{axis.name.value}=2`",
-            )
+            name = axis.name.value
+            hint = f"tie it to an expression, as `{name}=2`"
+            if any(each.inner == name for each in shapes.jagged):
+                hint = "after `->` stands the axis of the values that the offsets cut"
+            message = f"the size of `{name}` follows from no argument; {hint}"
+            raise FormulaError(axis.name.locate(), message)
     for name, type in shapes.declared_results.items():
         if not type.axes <= known:
             raise FormulaError(

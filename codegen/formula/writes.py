@@ -177,7 +177,11 @@ class _Place:
             message = "expected an axis and its index, as in `t[A: i]`; the other axes need no `:`"
             raise self.evaluator.error(item, message)
         jagged = segments.within(self.evaluator, item.lower, old)
-        axis = jagged.inner if jagged else one_axis(self.evaluator, item.lower, old)
+        axis = jagged.inner if jagged else one_axis(self.evaluator, item.lower, None)
+        if axis not in old.axes:
+            has = describe_axes(old.axes, self.evaluator.scope.shapes)
+            message = f"the written tensor has no axis `{axis}`; it has {has}"
+            raise self.evaluator.error(item.lower, message)
         return axis, read_index(self.evaluator, item.upper), item
 
     def _checked(

@@ -158,6 +158,10 @@ def _narrow(evaluator: Evaluator, call: ast.Call) -> values.Value:
 def _whole_and_parts(
     evaluator: Evaluator, call: ast.Call, first: str
 ) -> tuple[ast.expr, ast.expr, Sequence[ast.expr]]:
+    if len(call.args) == 2 and not call.keywords:
+        usage = "split(x, D, A, B)" if first != "tensors" else "cat([a, b], D, A, B)"
+        message = f"`part` is missing: name an axis for each part, as in `{usage}`"
+        raise evaluator.error(call, message)
     bind(evaluator, call, [first, "axis", "part"], variadic=True)
     if call.keywords:
         raise evaluator.error(call.keywords[0], "give the axes by position")

@@ -215,7 +215,7 @@ class Call : public Shapes {
  private:
   std::string with_shapes(const std::string& message) const {
     std::string shapes;
-    for (int n = 0; n < count(op.arguments); ++n) {
+    for (int n = 0; n < public_count(op); ++n) {
       if (views_[n].present) shapes += ", " + name(n) + ": " + show(views_[n].sizes());
     }
     return shapes.empty() ? message : message + " (" + shapes.substr(2) + ")";

@@ -9,10 +9,6 @@
 
 namespace opmill::host {
 
-inline int public_count(const table::Op& op) {
-  return count(op.arguments) - (op.front.draws ? 1 + (op.front.lists != 0) : 0);
-}
-
 // `value` with each of its tensors changed, if it is a tensor or a list of them.
 template <class Change>
 c10::IValue changed(const c10::IValue& value, Change change) {
@@ -129,7 +125,13 @@ class Front {
     std::vector<std::vector<at::Tensor>> results(count(op_.results));
     for (int64_t place = 0; place < lists.length; ++place) {
       Stack own = lists.arguments_at(place);
-      binding_.registration->whole->callBoxed(&own);
+      try {
+        binding_.registration->whole->callBoxed(&own);
+      } catch (const c10::IndexError& error) {
+        // An index that no write needs is checked only as its kernel runs.
+        const std::string& text = error.msg();
+        throw at_position(place, {text.substr(text.find(' ') + 1), /*index_error=*/true});
+      }
       for (size_t n = 0; n < results.size(); ++n) results[n].push_back(own[n].toTensor());
     }
     stack_ = Stack(results.begin(), results.end());

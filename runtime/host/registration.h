@@ -59,6 +59,10 @@ auto reporting(const table::Op& op, Work work) {
   }
 }
 
+inline int public_count(const table::Op& op) {
+  return count(op.arguments) - (op.front.draws ? 1 + (op.front.lists != 0) : 0);
+}
+
 constexpr bool contains(uint64_t set, int place) { return set >> place & 1; }
 
 // Whether autocast changes a result.

@@ -139,7 +139,8 @@ class Call:
         require(condition, lambda: self._explain(message, values), IndexError)
 
     def _explain(self, message: str, values: Sequence[Any]) -> str:
-        shapes = ", ".join([f"{n}: {shown(s)}" for n, s in self.shapes.items()])
+        given = [(n, s) for n, s in self.shapes.items() if n != "_seed"]
+        shapes = ", ".join([f"{n}: {shown(s)}" for n, s in given])
         text = f"{self.op.name}: {message.format(*[shown(v) for v in values])}"
         return f"{text} ({shapes})" if shapes else text
 

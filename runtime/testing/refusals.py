@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -213,13 +214,19 @@ def bad_indices(subject: Subject, backend: Backend) -> None:
     for trial in trials(
         subject, backend, chosen[-1:] if backend.name == "cuda" else chosen
     ):
+        has_empty_axis = any(0 in sizes for sizes in trial.call.extents.values())
         for arguments in _with_bad_integers(trial):
-            if subject.fault(arguments):
+            if not subject.fault(arguments):
+                replace(trial, arguments=arguments).verify()
+            elif not has_empty_axis:
                 require_refusal(subject, backend, arguments)
                 if backend.name != "cuda" and "backward" in subject.op.schemas:
                     _survive_backward(trial, arguments)
-            else:
-                replace(trial, arguments=arguments).verify()
+            elif backend.name != "cuda":
+                # No element may need the index.
+                given = moved(arguments, backend.device)
+                with _surviving(trial):
+                    call_op(subject, given)
 
 
 def _with_bad_integers(trial: Trial) -> Iterator[Arguments]:
@@ -263,9 +270,16 @@ def _survive_backward(trial: Trial, arguments: Arguments) -> None:
     """The backward op need not notice a bad index, but it must not follow one."""
     values, start = _backward_arguments(trial), len(trial.subject.op.results)
     values[start : start + len(arguments)] = arguments.values()
+    with _surviving(trial, backward=True):
+        trial.subject.overload("backward")(*values)
+
+
+@contextmanager
+def _surviving(trial: Trial, backward: bool = False) -> Iterator[None]:
+    """The op may refuse the call, but not make a stray access."""
     try:
-        with trial.backend.running(backward=True):
-            trial.subject.overload("backward")(*values)
+        with trial.backend.running(backward):
+            yield
     except KernelFault:
         raise
     except (RuntimeError, IndexError) as error:

@@ -92,3 +92,11 @@
   tensors:
     x: float[N, V]
   compute: mean(log_softmax(x, V), V)
+
+- func: unusual::scatter_as(Tensor x, Tensor i, int n, ScalarType? dtype=None) -> Tensor
+  tensors: {x: "float[E]", i: "index[E]", result: "dtype[N=n]"}
+  compute: scatter_sum(x, N, i)
+
+- func: unusual::scale_heads(Tensor x, Tensor pos, Tensor table, int heads=0) -> Tensor
+  tensors: {x: "float[T]", pos: "index[T]", table: "float[P]", result: "float[T, H=heads]"}
+  compute: x * gather(table, P, pos) * arange(H)

@@ -32,6 +32,7 @@ SEGMENTS = JAGGED.format("offsets[B -> L]")
         ("split(x, D, (R, R))", "(R, R)", "a product such as"),
         ("split(x, D)", None, "`part` is missing"),
         ("split(narrow(x, D, 0, R), R, Q, Q)", None, "but Q + Q does not"),
+        ("cat([x, x], D)", None, "as in `cat([a, b], D, A, B)`"),
         ("cat(x, R, D)", "x", "expected a list"),
         ("cat([x, x], R, D)", None, "need as many parts"),
         ("cat([x, x], D, R, Q)", "x", "has the axis `D`"),
@@ -50,7 +51,7 @@ def test_a_mistake_in_a_part_or_a_scatter(compute, place, words):
     [
         ("t[i] = x", "i", "as in `t[A: i]`"),
         ("t[S: i, :] = x", ":", "the other axes need no `:`"),
-        ("t[N: i] = x", "N", "has no axis `N`"),
+        ("t[N: i] = x", "N", "the written tensor has no axis `N`"),
         ("t[S: x] = x", "x", "must be an integer"),
         ("t[S: i, S: i] = x", "S: i", "named twice"),
         ("t[S: i] = x * w", "x * w", "but `t[S: i]` has [N, D]"),
@@ -75,6 +76,7 @@ def test_a_mistake_in_a_write(compute, place, words):
     [
         ("x * within(L)", "within(L)", "stands for an axis"),
         ("sum(w, within(L))", "within(L)", "has no axis `L`"),
+        ("sum(x, within(B))", "B", "as `within(L)`"),
         ("sum(x, within(L), L)", "L", "named twice"),
         ("sum(x, within(L, D))", "within(L, D)", "takes one axis"),
         ("argmax(x, within(L), D)", "D", "takes no other axis"),
@@ -93,6 +95,7 @@ def test_a_mistake_within_segments(compute, place, words):
         ("offsets[B, L]", "`->` and the axis that is cut"),
         ("offsets[L -> L]", "an axis of their own"),
         ("offsets[B -> M]", "the size of `M` follows from no argument"),
+        ("offsets[L -> B]", "after `->` stands the axis of the values"),
     ],
 )
 def test_a_mistake_in_the_class(declared, words):

@@ -79,6 +79,10 @@
     tables[V: ids] = rows
     return cumsum(rows, T)
 
+- func: corners::take_each(Tensor[] tables, Tensor[] ids) -> Tensor[]
+  tensors: {tables: "float[V]", ids: "index[T]"}
+  compute: gather(tables, V, ids)
+
 - func: corners::nan_to(Tensor _self, float? nan=None, float[] bounds=[-1.0, 1.0], bool[2] clamps=[True, True]) -> Tensor
   compute: |
     low, high = bounds

@@ -131,6 +131,15 @@ def test_a_bad_index_at_a_late_position_leaves_the_early_ones():
     assert not torch.stack(tables).any()
 
 
+@pytest.mark.parametrize("needs_grad", [False, True])
+def test_a_bad_index_that_is_only_read_names_its_position(needs_grad):
+    tables = [torch.zeros(4, requires_grad=needs_grad)] * 2
+    with pytest.raises(
+        IndexError, match="^take_each: at position 1 of the lists, index 4"
+    ):
+        load("take_each")(tables, [torch.tensor([n]) for n in (0, 4)])
+
+
 def test_views_that_take_turns_in_one_buffer_do_not_overlap():
     buffer = torch.zeros(50, 2)
     _, g, m, v = model([(50,)] * 2)

@@ -26,6 +26,12 @@ def test_a_number_is_philox_at_its_position(back_end):
             assert torch.equal(second.float(), philox.uniform(at, seed, 1))
 
 
+def test_an_error_leaves_out_the_seed():
+    for op in (load("dropout"), reference("dropout")):
+        with pytest.raises(RuntimeError, match=r"p=2 \(x: \[3\]\)$"):
+            op(torch.zeros(3), 2.0)
+
+
 def test_threads_change_no_number():
     x, found = torch.zeros(300, 1001), []
     for count in (1, 3):
