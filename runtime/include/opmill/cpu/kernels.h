@@ -15,12 +15,18 @@ OPMILL_INLINE Real from_bits(Uniform uniform) {
   return math::detail::from_raw_bits<Real>(uniform.integer);
 }
 
+// Compilers expect a virtual call to return. A loop that made one would reload all that it reads.
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(const Launch& launch, int site,
+                                                        int64_t value) {
+  launch.host->fail(site, value);
+  __builtin_unreachable();
+}
+
 // It takes the halves apart. A whole Int goes through memory, where the callers would then keep it.
 [[noreturn, gnu::noinline, gnu::cold]] inline void fail(const Launch& launch, int site,
                                                         isa::U64 low, isa::U64 high,
                                                         unsigned lanes) {
-  launch.host->fail(site, Int(low, high)[__builtin_ctz(lanes)]);
-  __builtin_unreachable();
+  fail(launch, site, Int(low, high)[__builtin_ctz(lanes)]);
 }
 
 // Raises the error of check number `site` if a live lane is not `ok`.
@@ -31,7 +37,7 @@ OPMILL_INLINE void require(const Launch& launch, int site, Vector i, Integers va
 }
 
 OPMILL_INLINE void require(const Launch& launch, int site, int64_t value, bool ok) {
-  if (__builtin_expect(!ok, false)) launch.host->fail(site, value);
+  if (__builtin_expect(!ok, false)) fail(launch, site, value);
 }
 
 }  // namespace opmill::cpu
