@@ -140,11 +140,9 @@ class RoutineTile {
       : operands(launch.operands), plan_(plan) {}
 
   OPMILL_INLINE void enter_item(int64_t item) {
-    // Zeros in memory would stall the wider loads that add to them.
-    int64_t own[kShape.kOperands] = {};
-    routine::each_digit(plan_, plan_.first_item, plan_.first_row, item, stepping(own));
-    __builtin_memcpy(offsets, own, sizeof own);
-    __builtin_memcpy(item_offsets_, own, sizeof own);
+    for (int64_t& offset : offsets) offset = 0;
+    routine::each_digit(plan_, plan_.first_item, plan_.first_row, item, stepping());
+    __builtin_memcpy(item_offsets_, offsets, sizeof offsets);
   }
 
   template <class Fold>
@@ -158,17 +156,17 @@ class RoutineTile {
   int64_t row_;
 
  private:
-  OPMILL_INLINE auto stepping(int64_t (&own)[kShape.kOperands]) const {
-    return [&](int dim, int64_t position) OPMILL_INLINE_LAMBDA {
+  OPMILL_INLINE auto stepping() {
+    return [this](int dim, int64_t position) OPMILL_INLINE_LAMBDA {
 #pragma GCC unroll 8
-      for (int n = 0; n < kShape.kOperands; ++n) own[n] += position * operands[n].stride[dim];
+      for (int n = 0; n < kShape.kOperands; ++n) offsets[n] += position * operands[n].stride[dim];
     };
   }
 
   OPMILL_INLINE void enter_row(int64_t row) {
     if (row_ = row; plan_.rows == 1) return;
     __builtin_memcpy(offsets, item_offsets_, sizeof offsets);
-    routine::each_digit_of_row<kShape.across>(plan_, row, stepping(offsets));
+    routine::each_digit_of_row<kShape.across>(plan_, row, stepping());
   }
 
   int64_t item_offsets_[kShape.kOperands];
