@@ -214,19 +214,29 @@ def bad_indices(subject: Subject, backend: Backend) -> None:
     for trial in trials(
         subject, backend, chosen[-1:] if backend.name == "cuda" else chosen
     ):
-        has_empty_axis = any(0 in sizes for sizes in trial.call.extents.values())
         for arguments in _with_bad_integers(trial):
             if not subject.fault(arguments):
                 replace(trial, arguments=arguments).verify()
-            elif not has_empty_axis:
+            elif empty_axes(subject, arguments):
+                survive_unneeded_fault(subject, backend, arguments)
+            else:
                 require_refusal(subject, backend, arguments)
                 if backend.name != "cuda" and "backward" in subject.op.schemas:
                     _survive_backward(trial, arguments)
-            elif backend.name != "cuda":
-                # No element may need the index.
-                given = moved(arguments, backend.device)
-                with _surviving(trial):
-                    call_op(subject, given)
+
+
+def empty_axes(subject: Subject, arguments: Arguments) -> int:
+    return sum(0 in sizes for sizes in subject.bind(arguments).extents.values())
+
+
+def survive_unneeded_fault(
+    subject: Subject, backend: Backend, arguments: Arguments
+) -> None:
+    """A bad index that no element may need can go unnoticed, but is never followed."""
+    # On a GPU, a refusal would end the process's use of the device.
+    if backend.name != "cuda":
+        with _surviving(subject, backend):
+            call_op(subject, moved(arguments, backend.device))
 
 
 def _with_bad_integers(trial: Trial) -> Iterator[Arguments]:
@@ -270,20 +280,22 @@ def _survive_backward(trial: Trial, arguments: Arguments) -> None:
     """The backward op need not notice a bad index, but it must not follow one."""
     values, start = _backward_arguments(trial), len(trial.subject.op.results)
     values[start : start + len(arguments)] = arguments.values()
-    with _surviving(trial, backward=True):
+    with _surviving(trial.subject, trial.backend, backward=True):
         trial.subject.overload("backward")(*values)
 
 
 @contextmanager
-def _surviving(trial: Trial, backward: bool = False) -> Iterator[None]:
+def _surviving(
+    subject: Subject, backend: Backend, backward: bool = False
+) -> Iterator[None]:
     """The op may refuse the call, but not make a stray access."""
     try:
-        with trial.backend.running(backward):
+        with backend.running(backward):
             yield
     except KernelFault:
         raise
     except (RuntimeError, IndexError) as error:
-        if trial.subject.name not in str(error):
+        if subject.name not in str(error):
             raise
 
 

@@ -16,7 +16,13 @@ from .backends import Backend, call_op, deterministic
 from .oracle import is_computed
 from .outcome import Outcome, gradient_label, same_bits
 from .reference import REFUSALS, gives_writes
-from .refusals import NotShown, expected_error, require_refusal
+from .refusals import (
+    NotShown,
+    empty_axes,
+    expected_error,
+    require_refusal,
+    survive_unneeded_fault,
+)
 from .samples import NoSample, draw, moved, unchecked
 from .shapes import Case
 from .subject import Arguments, Subject, as_tuple
@@ -110,10 +116,22 @@ def each_axis_empty(subject: Subject, backend: Backend) -> None:
             arguments = unchecked(subject, case)
         if arguments is None:
             continue
-        if expected_error(subject, arguments) or subject.fault(arguments):
+        if expected_error(subject, arguments):
             require_refusal(subject, backend, arguments)
-        else:
+        elif not subject.fault(arguments):
             Trial(subject, backend, case, arguments).verify()
+        elif _may_need_no_index(subject, arguments):
+            survive_unneeded_fault(subject, backend, arguments)
+        else:
+            require_refusal(subject, backend, arguments)
+
+
+def _may_need_no_index(subject: Subject, arguments: Arguments) -> bool:
+    """An index into an empty axis is bad, but another, or an empty result, idles it."""
+    call = subject.bind(arguments)
+    shapes = [call.shape(result) for result in call.results if result.present]
+    gives_nothing = not subject.written and all(0 in shape for shape in shapes)
+    return gives_nothing or empty_axes(subject, arguments) > 1
 
 
 @needs_truth

@@ -100,3 +100,7 @@
 - func: unusual::scale_heads(Tensor x, Tensor pos, Tensor table, int heads=0) -> Tensor
   tensors: {x: "float[T]", pos: "index[T]", table: "float[P]", result: "float[T, H=heads]"}
   compute: x * gather(table, P, pos) * arange(H)
+
+- func: unusual::from_chosen(Tensor x, Tensor at) -> Tensor
+  tensors: {x: "float[B, T]", at: "index[B]"}
+  compute: x - gather(x, T, at)
