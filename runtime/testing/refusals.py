@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from runtime.emulator import KernelFault
+from runtime.ops.call import Call
 
 from . import cases
 from .backends import Backend, call_forward, call_op
@@ -217,7 +218,7 @@ def bad_indices(subject: Subject, backend: Backend) -> None:
         for arguments in _with_bad_integers(trial):
             if not subject.fault(arguments):
                 replace(trial, arguments=arguments).verify()
-            elif empty_axes(subject, arguments):
+            elif empty_axes(trial.call):
                 survive_unneeded_fault(subject, backend, arguments)
             else:
                 require_refusal(subject, backend, arguments)
@@ -225,8 +226,8 @@ def bad_indices(subject: Subject, backend: Backend) -> None:
                     _survive_backward(trial, arguments)
 
 
-def empty_axes(subject: Subject, arguments: Arguments) -> int:
-    return sum(0 in sizes for sizes in subject.bind(arguments).extents.values())
+def empty_axes(call: Call) -> int:
+    return sum(0 in sizes for sizes in call.extents.values())
 
 
 def survive_unneeded_fault(

@@ -131,7 +131,7 @@ def _may_need_no_index(subject: Subject, arguments: Arguments) -> bool:
     call = subject.bind(arguments)
     shapes = [call.shape(result) for result in call.results if result.present]
     gives_nothing = not subject.written and all(0 in shape for shape in shapes)
-    return gives_nothing or empty_axes(subject, arguments) > 1
+    return gives_nothing or empty_axes(call) > 1
 
 
 @needs_truth
